@@ -1,0 +1,95 @@
+// The one place where a run or an invocation is answered from inside.
+import { parseForDispatch } from '../src/codec.ts'
+import { encode } from '../src/codec-encode.ts'
+import type { Packet } from '../src/codec-format.ts'
+import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/errors.ts'
+import { bareList, defineProperty, hasOwn, Native } from '../src/intrinsics.ts'
+import type { Report } from '../src/protocol.ts'
+import { closeCalls, openCalls, overCallLimit } from './calls.ts'
+import { openConsole } from './console.ts'
+import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
+import { post, settings } from './host.ts'
+import { takeFailures } from './loose-ends.ts'
+
+const NOTHING: Packet = { text: '', bytes: undefined }
+/** The warning names a few unfinished calls and counts the rest. */
+const NAMED = 200
+
+let answered = true
+let settled = false
+
+export function begin(): void {
+  answered = false
+  openCalls()
+  openConsole()
+}
+
+/** The first answer stands. `retained` says that the isolate lives on to serve a handler. */
+function answer(packet: Packet, fault: Fault | undefined, retained: boolean): void {
+  if (answered || overCallLimit()) return
+  const unfinished = bareList<string>()
+  let unfinishedCount = 0
+  const failures = takeFailures()
+  closeCalls(({ kind, provider, tool, onError }) => {
+    if (kind === 'call' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
+    // A later invocation may await this call, and should not hang on it.
+    if (retained) onError(new Native.Error(COMPLETED_MESSAGE))
+  })
+  const quiet = !fault && !retained && unfinishedCount === 0 && failures.length === 0
+  const report: Report = { fault, retained, unfinished, unfinishedCount, failures }
+  post('done', quiet ? '' : encode(report, { what: 'The report', limit: Infinity }).text, packet.text, packet.bytes)
+  answered = true
+}
+
+export const fail = (thrown: unknown, retained = false): void => answer(NOTHING, describeThrown(thrown), retained)
+
+export function succeed(value: unknown, what: string, retained = false): void {
+  try {
+    answer(
+      value === undefined ? NOTHING : encode(value, { what, limit: settings.payloadLimit, refuse: refusal }),
+      undefined,
+      retained,
+    )
+  } catch (error) {
+    fail(error, retained)
+  }
+}
+
+export const succeedWith = (result: unknown): void => succeed(result, "The run's answer")
+
+function reportEnvelope(json: unknown): void {
+  try {
+    if (typeof json === 'string' && json.length > settings.payloadLimit) throw payloadTooLarge("The run's answer")
+    const envelope = (typeof json === 'string' ? parseForDispatch(json) : null) as {
+      result?: unknown
+      error?: unknown
+    } | null
+    const has = (key: string): boolean => typeof envelope === 'object' && envelope !== null && hasOwn(envelope, key)
+    if (has('error') && envelope?.error !== undefined) throw errorAt(describeError(envelope.error), undefined)
+    succeedWith(has('result') ? envelope?.result : undefined)
+  } catch (error) {
+    fail(error)
+  }
+}
+
+/** A program may report its own run by assigning an envelope to `__resultJson`. */
+export function installResultAccessor(): void {
+  const { promise, resolve } = Promise.withResolvers<unknown>()
+  let assigned: { json: unknown } | undefined
+  defineProperty(globalThis, '__resultReady', { value: promise })
+  defineProperty(globalThis, '__resultJson', {
+    get: () => assigned?.json,
+    set(json: unknown) {
+      if (assigned) return
+      assigned = { json }
+      resolve(json)
+      if (!settled) reportEnvelope(json)
+    },
+  })
+}
+
+/** Marks the run itself as over, so that `__resultJson` cannot answer an invocation. */
+export function endOfRun(): boolean {
+  settled = true
+  return !answered
+}

@@ -1,0 +1,84 @@
+// The errors that the bridge throws at a program, and the account of whatever a program throws back.
+import { buildError } from '../src/codec-decode.ts'
+import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/errors.ts'
+import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/intrinsics.ts'
+import { MAX_TEXT } from '../src/protocol.ts'
+import { settings } from './host.ts'
+import { load } from './loader.ts'
+
+/** Holds the stack of the place where something was asked for. */
+export interface Site {
+  stack?: unknown
+}
+
+const { captureStackTrace } = Error as unknown as { captureStackTrace: (site: Site, above: unknown) => void }
+const { add, has } = WeakSet.prototype
+/** Errors made for a real limit. A program can copy their fields, but cannot join this set. */
+const oversized = new WeakSet<object>()
+let lastThrow: { value: unknown; site: Site } | undefined
+
+export function captureSite(above: unknown): Site {
+  const site = {}
+  captureStackTrace(site, above)
+  return site
+}
+
+function framesOf(site: Site | undefined): string {
+  const stack = site?.stack
+  if (typeof stack !== 'string') return ''
+  const start = indexOf(stack, '\n')
+  return start === -1 ? '' : slice(stack, start)
+}
+
+/** An error from the host's account of one, placed where the program made its request. */
+export function errorAt(info: ErrorInfo, site: Site | undefined, frames: string = framesOf(site)): Error {
+  const error = buildError(info.name, info.message)
+  define(error, 'stack', `${info.name}: ${info.message}${frames}`, false)
+  if (hasOwn(info, 'code')) define(error, 'code', info.code)
+  if (hasOwn(info, 'status')) define(error, 'status', info.status)
+  return error
+}
+
+/** The error for a limit's refusal, which ends the run as `PAYLOAD_TOO_LARGE` if nothing catches it. */
+export function refusal(info: ErrorInfo, site: Site | undefined = captureSite(refusal)): Error {
+  const error = errorAt(info, site)
+  apply(add, oversized, [error])
+  return error
+}
+
+export const payloadTooLarge = (what: string): Error => refusal(tooLarge(what, settings.payloadLimit))
+
+/** Wraps the operand of a `throw` that is no error, and so has no stack of its own. */
+export function noteThrow(value: unknown): unknown {
+  lastThrow = { value, site: captureSite(noteThrow) }
+  return value
+}
+
+export const clip = (text: string): string => (text.length > MAX_TEXT ? `${slice(text, 0, MAX_TEXT - 3)}...` : text)
+
+function read(thrown: unknown): { name: string; message: string; frames: string } {
+  if (typeof thrown === 'object' && thrown !== null && inherits(Native.Error.prototype, thrown)) {
+    const error = thrown as Error
+    const name = Native.String(error.name) || 'Error'
+    const message = Native.String(error.message)
+    const stack = typeof error.stack === 'string' ? error.stack : ''
+    // The message may hold lines that look like frames.
+    const heading = message ? indexOf(stack, message) : -1
+    const frames = framesOf({ stack: heading === -1 || heading > 200 ? stack : slice(stack, heading + message.length) })
+    return { name, message: message || `${name} was thrown with no message.`, frames }
+  }
+  const message =
+    typeof thrown === 'string' && thrown ? thrown : load<typeof import('./inspect.ts')>('inspect').inspect(thrown)
+  return { name: 'Error', message, frames: lastThrow && lastThrow.value === thrown ? framesOf(lastThrow.site) : '' }
+}
+
+/** The fault's `stack` holds raw frames, which the engine maps to the caller's text. */
+export function describeThrown(thrown: unknown): Fault {
+  try {
+    const { name, message, frames } = read(thrown)
+    const code = apply(has, oversized, [thrown]) ? 'PAYLOAD_TOO_LARGE' : 'THROWN'
+    return { code, name: slice(name, 0, 200), message: clip(message), stack: clip(frames) }
+  } catch {
+    return fault('THROWN', 'The program threw a value that cannot be read.')
+  }
+}

@@ -1,0 +1,50 @@
+// Closes or meters the allocations that the engine's memory limit cannot see.
+import { apply, define } from '../src/intrinsics.ts'
+import { defineLazyGlobal, load } from './loader.ts'
+
+const PlainBuffer = ArrayBuffer
+const { construct } = Reflect
+const { get, set } = WeakMap.prototype
+const ballast = new WeakMap<object, ArrayBuffer>()
+const globals = globalThis as unknown as Record<string, unknown>
+
+/** Charges the isolate `size` bytes for as long as `owner` lives, by way of a plain buffer that is never touched. */
+export function meter<Owner extends object>(owner: Owner, size: number): Owner {
+  apply(set, ballast, [owner, new PlainBuffer(size)])
+  return owner
+}
+
+/** A resizable buffer reserves its own pages, so it is charged its `maxByteLength` from the start. */
+export function meterResizableBuffers(): void {
+  const { prototype } = PlainBuffer
+  const read = (name: string) => Object.getOwnPropertyDescriptor(prototype, name)?.get as () => number
+  const resizable = read('resizable')
+  const maxByteLength = read('maxByteLength')
+  const handler: ProxyHandler<ArrayBufferConstructor> = Object.create(null)
+  handler.construct = (target, args, newTarget) => {
+    const buffer = construct(target, args, newTarget === Metered ? target : newTarget)
+    return apply(resizable, buffer, []) ? meter(buffer, apply(maxByteLength, buffer, [])) : buffer
+  }
+  const Metered = new Proxy(PlainBuffer, handler)
+  const { transfer } = prototype
+  const methods = {
+    // The new buffer is resizable too, and takes the charge over.
+    transfer(this: ArrayBuffer, ...args: [number?]): ArrayBuffer {
+      const moved = apply(transfer, this, args)
+      const weight = apply(get, ballast, [this])
+      if (weight) apply(set, ballast, [moved, weight])
+      return moved
+    },
+  }
+  define(prototype, 'transfer', methods.transfer, false)
+  define(prototype, 'constructor', Metered, false)
+  define(globals, 'ArrayBuffer', Metered, false)
+}
+
+/** Runs in each isolate: V8 adds these globals as it restores a snapshot, and Intl cannot be kept in one. */
+export function closeUnmeteredPaths(): void {
+  delete globals.WebAssembly
+  delete globals.SharedArrayBuffer
+  const intl = Intl
+  defineLazyGlobal('Intl', () => load<typeof import('./intl.ts')>('intl').meterIntl(intl))
+}

@@ -1,0 +1,143 @@
+// `require`, `import()` and the values behind every module that is not an ES module.
+import { fromBase64 } from '../src/base64.ts'
+import { parseForDispatch } from '../src/codec.ts'
+import type { Fault } from '../src/errors.ts'
+import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/intrinsics.ts'
+import type { ModuleKind } from '../src/protocol.ts'
+import { captureSite, clip, describeThrown, errorAt, type Site } from './failures.ts'
+import { ask, post } from './host.ts'
+
+type Factory = (...args: unknown[]) => void
+type Resolution = { name: string; kind: ModuleKind } | { missing: Fault }
+
+interface Module {
+  id: string
+  filename: string
+  exports: unknown
+  loaded: boolean
+  require?: Require
+}
+
+interface Require {
+  (specifier: unknown): unknown
+  resolve: (specifier: unknown) => string
+  cache: Record<string, Module>
+}
+
+interface Import {
+  promise: Promise<unknown>
+  resolve: (namespace: unknown) => void
+  reject: (error: unknown) => void
+  site: Site
+}
+
+const factories = bareRecord<Factory>()
+const cache = bareRecord<Module>()
+const imports = bareRecord<Import>()
+/** What a CommonJS module threw while the engine was linking it. */
+const thrown = bareRecord<{ error: unknown }>()
+
+export function defineFactory(name: string, factory: Factory): void {
+  factories[name] = factory
+}
+
+function resolve(
+  specifier: unknown,
+  importer: string,
+  above: unknown,
+  requiring: boolean,
+): { name: string; kind: ModuleKind } {
+  const resolution = ask<Resolution>('resolve', clip(`${specifier}`), importer, requiring)
+  if ('missing' in resolution) throw errorAt(resolution.missing, captureSite(above))
+  return resolution
+}
+
+/** A module's exports, by its resolved name. */
+export function exportsOf(name: string, kind: ModuleKind): unknown {
+  const known = cache[name]
+  if (known) return known.exports
+  // Cached before it runs, so that a circular require sees the exports so far.
+  const module: Module = { id: name, filename: name, exports: {}, loaded: false }
+  cache[name] = module
+  try {
+    if (kind === 'cjs') {
+      module.require = makeRequire(name)
+      const folder = name.replace(/\/?[^/]*$/, '') || '.'
+      const load = (specifier: unknown): Promise<unknown> => importModule(specifier, name)
+      apply(factories[name] as Factory, module.exports, [module.exports, module.require, module, name, folder, load])
+    } else {
+      const source = ask<string>('module-source', name)
+      module.exports =
+        kind === 'json' ? parseForDispatch(source) : kind === 'data' ? bufferOf(fromBase64(source)) : source
+    }
+  } catch (error) {
+    delete cache[name]
+    throw error
+  }
+  module.loaded = true
+  return module.exports
+}
+
+function makeRequire(importer: string): Require {
+  const require = (specifier: unknown): unknown => {
+    const { name, kind } = resolve(specifier, importer, require, true)
+    return exportsOf(name, kind)
+  }
+  require.resolve = (specifier: unknown): string => resolve(specifier, importer, require.resolve, true).name
+  require.cache = cache
+  return require
+}
+
+/** Only a program that calls `require` gets one, so that feature tests do not mistake the sandbox for Node. */
+export function provideRequire(): void {
+  if (!('require' in globalThis)) define(globalThis, 'require', makeRequire(''), false)
+}
+
+/** Runs a CommonJS module to learn what can be imported from it by name. */
+export function exportNames(name: string): string[] | Fault {
+  try {
+    const exports = exportsOf(name, 'cjs')
+    return Native.Object(exports) === exports ? keys(exports as object) : []
+  } catch (error) {
+    thrown[name] = { error }
+    return describeThrown(error)
+  }
+}
+
+/** An export whose getter throws is undefined, as in Node. */
+export function readExport(exports: Record<string, unknown>, key: string): unknown {
+  try {
+    return exports[key]
+  } catch {
+    return undefined
+  }
+}
+
+export async function importModule(specifier: unknown, importer: unknown): Promise<unknown> {
+  const { name } = resolve(specifier, clip(`${importer}`), importModule, false)
+  if (!imports[name]) {
+    const entry = { site: captureSite(importModule) } as Import
+    const promise = new Native.Promise((resolve, reject) => {
+      define(entry, 'resolve', resolve)
+      define(entry, 'reject', reject)
+    })
+    define(entry, 'promise', promise)
+    post('import', name)
+    imports[name] = entry
+  }
+  return await imports[name].promise
+}
+
+export function receiveImport(name: string, namespace: unknown, faultJson: string): void {
+  const entry = imports[name]
+  if (!entry) return
+  if (!faultJson) {
+    entry.resolve(namespace)
+    return
+  }
+  const { culprit, stack, ...fault } = parse(faultJson) as Fault & { culprit?: string }
+  const original = culprit === undefined ? undefined : thrown[culprit]
+  entry.reject(
+    original ? original.error : errorAt({ name: fault.name, message: fault.message }, entry.site, stack || undefined),
+  )
+}

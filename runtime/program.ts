@@ -1,0 +1,53 @@
+// Runs the program, and keeps the handler it may return.
+import { decode } from '../src/codec-decode.ts'
+import { apply } from '../src/intrinsics.ts'
+import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
+import { settings } from './host.ts'
+import { load } from './loader.ts'
+
+type Program = () => Promise<unknown>
+type Handler = (request: unknown) => unknown
+interface Serving {
+  serve: (handler: Handler, request: unknown) => Promise<unknown>
+}
+
+const global = globalThis as { __invokeHandle?: unknown }
+let started = false
+let handler: Handler | undefined
+
+function handlerIn(result: unknown): Handler | undefined {
+  // The grant is this closure's alone. The name is cleared all the same, and a plant that resists fails the run.
+  delete global.__invokeHandle
+  if (typeof result === 'function') return result as Handler
+  const fetch = typeof result === 'object' ? (result as { fetch?: unknown } | null)?.fetch : undefined
+  return typeof fetch === 'function' ? (request) => apply(fetch, result, [request]) : undefined
+}
+
+/** `setUp` runs the providers' source and returns the program. */
+export async function main(setUp: () => Promise<Program>): Promise<void> {
+  if (started) return
+  started = true
+  try {
+    const result = await (await setUp())()
+    if (!endOfRun()) return
+    handler = settings.retainHandles ? handlerIn(result) : undefined
+    if (handler) succeed(undefined, '', true)
+    else succeedWith(result)
+  } catch (error) {
+    endOfRun()
+    fail(error)
+  }
+}
+
+/** A function that the program ends with, or exports, is the program. */
+export const callIfFunction = (value: unknown): unknown => (typeof value === 'function' ? value() : value)
+
+export async function invoke(text: string, bytes: ArrayBuffer | undefined): Promise<void> {
+  begin()
+  try {
+    const { serve } = load<Serving>('web/serve' as 'inspect')
+    succeed(await serve(handler as Handler, decode({ text, bytes })), "The handler's response", true)
+  } catch (error) {
+    fail(error, true)
+  }
+}

@@ -1,0 +1,44 @@
+import assert from 'node:assert/strict'
+import { after, describe } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createSandbox } from '../src/index.ts'
+
+/** A sandbox for the enclosing suite, with shorthands for the two usual outcomes. */
+export function useSandbox(options = {}) {
+  const sandbox = createSandbox({ timeout: 20_000, ...options })
+  after(sandbox.close)
+  const run = (code, more = {}) => sandbox.execute({ code, ...more })
+  return {
+    sandbox,
+    run,
+    /** The result of a run that must succeed. */
+    async result(code, more = {}) {
+      const outcome = await run(code, more)
+      assert.equal(outcome.error, undefined, outcome.failure?.stack)
+      return outcome.result
+    },
+    /** The failure of a run that must fail, with its `error` and `logs`. */
+    async failure(code, more = {}) {
+      const { failure, error, logs, result } = await run(code, more)
+      assert.ok(failure, `expected a failure, got ${String(result)}`)
+      return { ...failure, error, logs }
+    },
+  }
+}
+
+/** Declares a suite once for each isolation mode. */
+export function inBothModes(title, declare, options = {}) {
+  for (const isolation of ['process', 'inline']) {
+    describe(`${title} (${isolation})`, () => declare({ isolation, ...useSandbox({ isolation, ...options }) }))
+  }
+}
+
+/** Run options that grant `tools` under the name `tools`. */
+export const withTools = (tools, more = {}) => ({ providers: [{ name: 'tools', tools }], ...more })
+
+/** Waits for something that another process brings about. */
+export async function until(condition, limit = 15_000) {
+  for (const end = Date.now() + limit; !(await condition()); await sleep(5)) {
+    assert.ok(Date.now() < end, `still waiting for ${condition}`)
+  }
+}

@@ -1,0 +1,28 @@
+// The source that actually runs: the program as a function, then the providers' own source, in one scope.
+import type { Program } from './program.ts'
+import { IMPORT_CALL } from './program-body.ts'
+import type { ProviderSpec } from './protocol.ts'
+
+/** Our first line comes before the program's, and the offset hides it. */
+export const ENTRY_ORIGIN = { filename: 'program.js', lineOffset: -1 }
+
+export const importCall = (importer: string): string =>
+  `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`
+
+export function entrySource(program: Program, providers: ProviderSpec[]): string {
+  // Every namespace exists before any prelude runs, since a prelude may use any of them.
+  const extras = [
+    ...providers.map(
+      ({ name, proxySource }) =>
+        proxySource && `${proxySource}\n;if(typeof ${name}!=="undefined")globalThis.${name}=${name}`,
+    ),
+    ...providers.map(({ prelude }) => prelude),
+    program.callsRequire && '__isolet.provideRequire()',
+    program.importsDynamically && importCall(''),
+  ]
+  // Imports are hoisted, so they can stand last, where they move no line.
+  return `"use strict";void __isolet.main(async()=>{const $__program=async()=>{
+${program.source}
+};${extras.filter(Boolean).join('\n;')}
+;return $__program});${program.imports.map(({ declaration }) => declaration).join('\n;')}`
+}

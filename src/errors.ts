@@ -1,0 +1,118 @@
+/**
+ * Why a run or an invocation failed. The host decides it, so a program cannot fake one. Codes may be added.
+ *
+ * @example
+ * ```ts
+ * const worthRetrying: ErrorCode[] = ['BUSY', 'ENGINE_UNAVAILABLE']
+ * ```
+ */
+export type ErrorCode =
+  | 'INVALID_REQUEST'
+  | 'SYNTAX_ERROR'
+  | 'MODULE_NOT_FOUND'
+  | 'THROWN'
+  | 'TIMEOUT'
+  | 'MEMORY_LIMIT'
+  | 'CALL_LIMIT'
+  | 'ABORTED'
+  | 'PAYLOAD_TOO_LARGE'
+  | 'WORKER_LOST'
+  | 'BUSY'
+  | 'ENGINE_UNAVAILABLE'
+  | 'CLOSED'
+  | 'HANDLES_CLOSED'
+  | 'HANDLE_NOT_FOUND'
+
+/** A failure as data: the form in which it crosses a wall, and in which our own code throws it. */
+export interface Fault {
+  code: ErrorCode
+  name: string
+  message: string
+  line?: number
+  column?: number
+  stack?: string
+}
+
+/** All that a program learns of something the host threw. */
+export interface ErrorInfo {
+  name: string
+  message: string
+  code?: string | number
+  status?: string | number
+}
+
+const NAMES: Record<ErrorCode, string> = {
+  INVALID_REQUEST: 'InvalidRequestError',
+  SYNTAX_ERROR: 'SyntaxError',
+  MODULE_NOT_FOUND: 'ModuleNotFoundError',
+  THROWN: 'Error',
+  TIMEOUT: 'ExecutionTimeoutError',
+  MEMORY_LIMIT: 'MemoryLimitError',
+  CALL_LIMIT: 'CallLimitError',
+  ABORTED: 'AbortError',
+  PAYLOAD_TOO_LARGE: 'PayloadTooLargeError',
+  WORKER_LOST: 'WorkerLostError',
+  BUSY: 'SandboxBusyError',
+  ENGINE_UNAVAILABLE: 'EngineUnavailableError',
+  CLOSED: 'SandboxClosedError',
+  HANDLES_CLOSED: 'HandlesClosedError',
+  HANDLE_NOT_FOUND: 'HandleNotFoundError',
+}
+
+export const COMPLETED_MESSAGE = 'Execution has already completed.'
+
+export const fault = (code: ErrorCode, message: string, name: string = NAMES[code]): Fault => ({ code, name, message })
+
+export const isErrorCode = (value: unknown): value is ErrorCode =>
+  typeof value === 'string' && Object.hasOwn(NAMES, value)
+
+export function isFault(value: unknown): value is Fault {
+  const { code, name, message } = (value ?? {}) as Partial<Fault>
+  return isErrorCode(code) && typeof name === 'string' && typeof message === 'string'
+}
+
+export const invalid = (message: string, name?: string): Fault => fault('INVALID_REQUEST', message, name)
+
+export const timedOut = (bound: number): Fault =>
+  fault(
+    'TIMEOUT',
+    `Execution timed out at its ${bound} ms bound. Do less work per run and return the part that is already finished.`,
+  )
+
+export const outOfMemory = (limit: number): Fault =>
+  fault('MEMORY_LIMIT', `Execution went over its ${limit} MB memoryLimit. Work through the data in smaller pieces.`)
+
+export const tooManyCalls = (limit: number): Fault =>
+  fault('CALL_LIMIT', `Execution went over its callLimit of ${limit} tool calls and fetches. Make fewer, larger calls.`)
+
+export const tooLarge = (what: string, limit: number): Fault =>
+  fault('PAYLOAD_TOO_LARGE', `${what} is larger than the payloadLimit of ${limit} bytes. Send less at a time.`)
+
+export const closed = (): Fault => fault('CLOSED', 'The sandbox is closed. Create a new one to run more programs.')
+
+export const unavailable = (message: string): Fault => fault('ENGINE_UNAVAILABLE', message)
+
+export const needsNewerNode = (found: string): Fault =>
+  unavailable(`isolet needs Node 24 or later but found ${found}; upgrade Node, or set nodePath to a newer binary.`)
+
+/** A fault as the coded error that the public API throws. */
+export function toError({ message, stack, ...fields }: Fault): Error {
+  return Object.assign(new Error(message), fields, stack && { stack })
+}
+
+/** Reads anything that was thrown without throwing itself. */
+export function describeError(thrown: unknown): ErrorInfo {
+  try {
+    if (typeof thrown !== 'object' || thrown === null) return { name: 'Error', message: String(thrown) }
+    const { name, message, code, status } = thrown as Record<string, unknown>
+    const info: ErrorInfo = {
+      name: typeof name === 'string' && name ? name : 'Error',
+      message: typeof message === 'string' ? message : 'An object with no message was thrown.',
+    }
+    if (typeof code === 'string' || typeof code === 'number') info.code = code
+    if (typeof status === 'string' || typeof status === 'number') info.status = status
+    return info
+  } catch {
+    return { name: 'Error', message: 'A value that cannot be read was thrown.' }
+  }
+}

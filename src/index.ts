@@ -1,0 +1,5 @@
+export { parseForDispatch, stringifyForDispatch } from './codec.ts'
+export type { ErrorCode } from './errors.ts'
+export { createSandbox } from './sandbox.ts'
+export { toolContext } from './tool-context.ts'
+export type * from './types.ts'

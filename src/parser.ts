@@ -1,0 +1,131 @@
+// acorn, taught the few things that programs do and modules may not, and made to note what the later steps ask about.
+import { type AnyNode, type Expression, type Node, type Options, Parser, type Program, parseExpressionAt } from 'acorn'
+
+export interface Reference {
+  name: string
+  start: number
+  /** Outside every function. */
+  topLevel: boolean
+}
+
+export interface Survey {
+  body: Program['body']
+  references: Reference[]
+  /** Calls of a plain name. */
+  calls: Reference[]
+  dynamicImports: number[]
+  /** Operands of `throw` that plainly are not errors. */
+  thrownValues: Node[]
+  hasTopLevelReturn: boolean
+  usesImportMeta: boolean
+  /** Three backticks in a row parse, as an empty template used as a tag, which can never run. */
+  hasFence: boolean
+  /** `f<T>(x)` parses too, as two comparisons. */
+  hasTypeArguments: boolean
+}
+
+/** The members of acorn's parser that its plugins override. */
+interface Internals {
+  input: string
+  start: number
+  inFunction: boolean
+  parse(): Program
+  startNode(): Node
+  finishNode(node: Node, type: string): AnyNode
+  parseStatement(context: unknown, topLevel: boolean, exports: unknown): Node
+  parseExpression(): Expression
+  parseExpressionStatement(node: Node, expression: Expression): Node
+  parseExprAtom(...args: unknown[]): Expression
+}
+
+const PROGRAM: Options = { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true }
+const NOT_ERRORS = ['Literal', 'TemplateLiteral', 'ObjectExpression', 'ArrayExpression', 'BinaryExpression']
+const ANONYMOUS_FUNCTION = /(?:async\s+)?function\s*\*?\s*\(/y
+const ONLY_TRIVIA = /(?:[\s;]|\/\/.*$|\/\*(?:[^*]|\*(?!\/))*\*\/)*/my
+
+const matchesAt = (pattern: RegExp, text: string, at: number): boolean =>
+  Object.assign(pattern, { lastIndex: at }).test(text)
+
+/** As in a REPL, braces that end the program and read as an object are one. */
+function isFinalObject(text: string, start: number): boolean {
+  try {
+    const { type, end } = parseExpressionAt(text, start, PROGRAM)
+    return type === 'ObjectExpression' && matchesAt(ONLY_TRIVIA, text, end) && ONLY_TRIVIA.lastIndex === text.length
+  } catch {
+    return false
+  }
+}
+
+function surveyWith(text: string, options: Options): Survey {
+  const parser = new (Parser as unknown as new (options: Options, text: string) => Internals)(options, text)
+  const base = Parser.prototype as unknown as Internals
+  const found: Survey = {
+    body: [],
+    references: [],
+    calls: [],
+    dynamicImports: [],
+    thrownValues: [],
+    hasTopLevelReturn: false,
+    usesImportMeta: false,
+    hasFence: false,
+    hasTypeArguments: false,
+  }
+  const reference = (name: string, start: number): Reference => ({ name, start, topLevel: !parser.inFunction })
+  let sawLessThan = false
+  let sawCallAfterGreaterThan = false
+
+  parser.parseStatement = (context, topLevel, exports) => {
+    const { start } = parser
+    const expression =
+      topLevel && (text[start] === '{' ? isFinalObject(text, start) : matchesAt(ANONYMOUS_FUNCTION, text, start))
+    if (!expression) return base.parseStatement.call(parser, context, topLevel, exports)
+    return parser.parseExpressionStatement(parser.startNode(), parser.parseExpression())
+  }
+
+  parser.parseExprAtom = (first, second, third) => {
+    const atom = base.parseExprAtom.call(parser, first, second, third)
+    if (atom.type === 'Identifier') found.references.push(reference(atom.name, atom.start))
+    return atom
+  }
+
+  parser.finishNode = (unfinished, type) => {
+    const node = base.finishNode.call(parser, unfinished, type)
+    if (node.type === 'BlockStatement') {
+      // Nothing later reads a function's body, and keeping them would multiply the memory a parse takes.
+      if (parser.inFunction) node.body = []
+    } else if (node.type === 'CallExpression') {
+      const callee = node.callee.type === 'MemberExpression' ? node.callee.object : node.callee
+      if (callee.type === 'Identifier') found.calls.push(reference(callee.name, callee.start))
+    } else if (node.type === 'Property') {
+      if (node.shorthand && node.key.type === 'Identifier') found.references.push(reference(node.key.name, node.start))
+    } else if (node.type === 'BinaryExpression') {
+      sawLessThan ||= node.operator === '<'
+      sawCallAfterGreaterThan ||= /^>+\(/.test(text.slice(node.left.end, node.left.end + 4))
+    } else if (node.type === 'ThrowStatement') {
+      if (NOT_ERRORS.includes(node.argument.type)) found.thrownValues.push(node.argument)
+    } else if (node.type === 'TemplateLiteral') found.hasFence ||= text.startsWith('```', node.start)
+    else if (node.type === 'ReturnStatement') found.hasTopLevelReturn ||= !parser.inFunction
+    else if (node.type === 'MetaProperty') found.usesImportMeta ||= node.meta.name === 'import'
+    else if (node.type === 'ImportExpression') found.dynamicImports.push(node.start)
+    return node
+  }
+
+  found.body = parser.parse().body
+  found.hasTypeArguments = sawLessThan && sawCallAfterGreaterThan
+  return found
+}
+
+/** Throws acorn's `SyntaxError`, whose `pos` is an offset. */
+export const survey = (text: string): Survey => surveyWith(text, PROGRAM)
+
+/** Where a module or a CommonJS source says `import(`. One that does not parse has none: V8 will say what is wrong. */
+export function findDynamicImports(source: string): number[] {
+  for (const sourceType of ['module', 'script'] as const) {
+    try {
+      return surveyWith(source, { ...PROGRAM, sourceType }).dynamicImports.sort((a, b) => a - b)
+    } catch {
+      // Sloppy code parses only as a script.
+    }
+  }
+  return []
+}

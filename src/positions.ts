@@ -1,0 +1,38 @@
+// From a place in the source we ran back to the text the caller sent.
+
+/** Where an offset in generated text stands in its origin, in order. Offsets in between move with the anchor before. */
+export type Anchors = [generated: number, original: number][]
+
+/** Both count from 1. */
+export interface Position {
+  line: number
+  column: number
+}
+
+export function originalOffset(anchors: Anchors, offset: number): number {
+  const [generated, original] = anchors.findLast(([from]) => from <= offset) ?? [0, 0]
+  return original + offset - generated
+}
+
+export function positionAt(text: string, offset: number): Position {
+  let line = 1
+  let start = 0
+  for (let at = text.indexOf('\n'); at !== -1 && at < offset; at = text.indexOf('\n', at + 1)) {
+    line++
+    start = at + 1
+  }
+  return { line, column: offset - start + 1 }
+}
+
+/** The offset of a position as V8 counts it, which also ends lines at the two Unicode separators. */
+export function offsetAt(source: string, { line, column }: Position): number | undefined {
+  const breaks = /[\n\u2028\u2029]/g
+  for (let at = 1; at < line; at++) if (!breaks.test(source)) return undefined
+  return line < 1 ? undefined : breaks.lastIndex + column - 1
+}
+
+/** Spaces in place of text, so that what follows keeps its line and column. */
+export const blank = (text: string): string => text.replace(/[^\n]+/g, (run) => ' '.repeat(run.length))
+
+/** Drops the differences that editors make: a byte order mark and their own line endings. */
+export const normalizeText = (text: string): string => text.replace(/^\uFEFF+/, '').replace(/\r\n?/g, '\n')

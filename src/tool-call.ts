@@ -1,0 +1,146 @@
+// Serves one tool call: resolve the name, validate, approve, execute. The guest's word is taken for none of it.
+import { encode } from './codec-encode.ts'
+import type { Packet } from './codec-format.ts'
+import { COMPLETED_MESSAGE, describeError, type ErrorInfo } from './errors.ts'
+import { notify } from './observers.ts'
+import type { Grant } from './options.ts'
+import { admit, checkPacket, checkSize } from './payload.ts'
+import { type CallMessage, MAX_TEXT } from './protocol.ts'
+import { suggest } from './suggest.ts'
+import { toolContextStorage } from './tool-context.ts'
+import { readInput } from './tool-input.ts'
+import type { ToolCall, ToolContext } from './types.ts'
+
+/** A thrown reply's text is an `ErrorInfo`; any other's is the envelope. */
+export type Reply = Packet & { thrown: boolean }
+
+export interface CallScope {
+  grant: Grant
+  runId: string
+  signal: () => AbortSignal
+  isOver: () => boolean
+  /** Runs costly work in its turn, in the caller's async context. */
+  later: (task: () => void) => void
+}
+
+function errorText(error: unknown): string {
+  const info = describeError(error)
+  return JSON.stringify({ ...info, message: info.message.slice(0, MAX_TEXT) })
+}
+
+export const thrownReply = (error: unknown): Reply => ({ thrown: true, text: errorText(error) })
+const failedReply = (error: unknown): Reply => ({ thrown: false, text: `{"error":${errorText(error)}}` })
+
+function notFound({ providers }: Grant, provider: string, tool: string): ErrorInfo {
+  const granted = providers.get(provider)
+  const names = granted?.spec.tools?.map(([name]) => name)
+  const advice = names
+    ? suggest(tool, names, 'tools')
+    : granted
+      ? 'Nothing serves that provider.'
+      : suggest(provider, [...providers.keys()], 'providers')
+  return { name: 'ToolNotFoundError', message: `Tool ${provider}.${tool} was not found. ${advice}` }
+}
+
+async function approve({ grant, runId }: CallScope, call: Omit<ToolCall, 'runId'>): Promise<void> {
+  for (const { approve: ask } of grant.layers) {
+    let verdict: unknown = true
+    try {
+      if (ask) verdict = await ask({ runId, ...call })
+    } catch {
+      // The guard's own error is the host's business.
+      verdict = false
+    }
+    if (verdict !== true)
+      throw {
+        name: 'ToolDeniedError',
+        message: `The call to ${call.provider}.${call.tool} was denied. Go on without it.`,
+      }
+  }
+}
+
+/** The `error` of an envelope that `dispatch` wrote, for an observer. */
+function errorIn(envelope: string): unknown {
+  try {
+    return envelope.includes('"error"') ? JSON.parse(envelope).error : undefined
+  } catch {
+    return undefined
+  }
+}
+
+export async function serveToolCall(
+  scope: CallScope,
+  message: CallMessage,
+  reply: (reply: Reply) => void,
+): Promise<void> {
+  const { grant, runId } = scope
+  const { provider } = message
+  const limit = grant.request.guest.payloadLimit
+  const began = performance.now()
+  const granted = grant.providers.get(provider)
+  const local = granted?.tools?.get(message.tool)
+  const dispatch = granted && !granted.tools ? grant.dispatch : undefined
+  const tool = local?.name ?? message.tool
+  const label = `${provider}.${tool}`
+  const observed = grant.layers.some(({ onToolCall }) => onToolCall)
+  const guarded = grant.layers.some((layer) => layer.approve)
+  let args: unknown[] = []
+
+  function finish(outcome: Reply, failure?: { error: unknown }): void {
+    if (observed) {
+      const event = { runId, provider, tool, args, durationMs: performance.now() - began }
+      notify(grant.layers, 'onToolCall', failure ? { ...event, error: describeError(failure.error).message } : event)
+    }
+    reply(outcome)
+  }
+
+  function answer(value: unknown): void {
+    const what = `The answer of ${label}`
+    let outcome: Reply
+    try {
+      if (dispatch) outcome = { thrown: false, text: typeof value === 'string' ? value : '' }
+      else {
+        const { text, bytes } = encode(value, { what, limit })
+        checkSize({ text, bytes }, what, limit)
+        outcome = { thrown: false, text: value === undefined ? '{}' : `{"result":${text}}`, bytes }
+      }
+      if (dispatch) checkPacket(outcome, what, limit)
+    } catch (error) {
+      finish(thrownReply(error), { error })
+      return
+    }
+    const error = dispatch && observed ? errorIn(outcome.text) : undefined
+    finish(outcome, error === undefined ? undefined : { error })
+  }
+
+  // A tool's failure is an answer. What goes wrong around it, a dispatch's throw included, is thrown at the program.
+  let asReply = thrownReply
+  try {
+    checkSize(message, `The tool call ${label}`, limit, Buffer.byteLength(provider + message.tool))
+    if (dispatch && !guarded && !observed) checkPacket(message, `The tool call ${label}`, limit)
+    else if (local || dispatch) {
+      const sent = admit(message, `The tool call ${label}`, limit)
+      args = Array.isArray(sent) && granted?.spec.positionalArgs ? sent : [sent]
+    }
+    asReply = failedReply
+    if (!local && !dispatch) throw notFound(grant, provider, tool)
+    if (local?.inputSchema) args = [await readInput(local.inputSchema, args[0], label)]
+    if (guarded) await approve(scope, { provider, tool, args })
+    if (scope.isOver()) throw new Error(COMPLETED_MESSAGE)
+    if (dispatch) asReply = thrownReply
+    const context: ToolContext = {
+      runId,
+      provider,
+      tool,
+      get signal() {
+        return scope.signal()
+      },
+    }
+    const value = await toolContextStorage.run(context, () =>
+      local ? local.run(args) : dispatch?.(provider, tool, message.text),
+    )
+    scope.later(() => answer(value))
+  } catch (error) {
+    finish(asReply(error), { error })
+  }
+}

@@ -1,0 +1,312 @@
+// The public API's types.
+import type { ErrorCode } from './errors.ts'
+
+/**
+ * A tool with a description and schemas. With an `inputSchema`, it gets exactly one argument.
+ *
+ * @example
+ * ```ts
+ * const weather: ToolDefinition = {
+ *   description: 'The temperature in a city',
+ *   inputSchema: { type: 'object', properties: { city: { type: 'string' } }, required: ['city'] },
+ *   execute: ({ city }) => ({ city, celsius: 4 }),
+ * }
+ * ```
+ */
+export interface ToolDefinition {
+  /** Serves the call. */
+  // biome-ignore lint/suspicious/noExplicitAny: a tool declares its own parameters
+  execute: (...args: any[]) => unknown
+  /** What a model is told the tool does. */
+  description?: string | undefined
+  /** A Standard Schema validates the argument. A JSON Schema only describes it. */
+  inputSchema?: object | undefined
+  /** Describes the answer, which is not validated. */
+  outputSchema?: object | undefined
+}
+
+/**
+ * A function, which gets every argument the program sends, or a {@link ToolDefinition}.
+ *
+ * @example
+ * ```ts
+ * const add: Tool = (a: number, b: number) => a + b
+ * ```
+ */
+export type Tool = ToolDefinition['execute'] | ToolDefinition
+
+/**
+ * A namespace of tools, which the program sees as a global.
+ *
+ * @example
+ * ```ts
+ * const clock: Provider = { name: 'clock', tools: { now: () => new Date() } }
+ * ```
+ */
+export interface Provider {
+  /** A unique identifier that is no reserved word and no ECMAScript global. */
+  name: string
+  /** Own properties are granted. Without `tools`, {@link RunOptions.dispatch} serves the provider. */
+  tools?: Record<string, Tool> | undefined
+  /** `false` sends a call's first argument alone, or `{}`, in place of the list of arguments. */
+  positionalArgs?: boolean | undefined
+  /** Trusted source that runs before the program, once every provider exists. */
+  prelude?: string | undefined
+  /** Trusted source that declares the namespace, in place of the generated one. */
+  proxySource?: string | undefined
+}
+
+/**
+ * One entry of the module map. A string is an ES module.
+ *
+ * @example
+ * ```ts
+ * const modules: Record<string, ModuleEntry> = {
+ *   greeter: 'export const greet = (name) => "Hello, " + name',
+ *   './rates.json': { json: { EUR: 1.08 } },
+ * }
+ * ```
+ */
+export type ModuleEntry =
+  | string
+  | { js: string }
+  | { cjs: string }
+  | { json: unknown }
+  | { text: string }
+  | { data: ArrayBuffer | ArrayBufferView }
+
+/**
+ * A call that a program has asked for.
+ *
+ * @example
+ * ```ts
+ * const readOnly = ({ tool }: ToolCall) => tool.startsWith('read')
+ * ```
+ */
+export interface ToolCall {
+  /** Names the run in every guard, observer and tool. */
+  runId: string
+  /** The provider's name. */
+  provider: string
+  /** The tool's name as it was granted, whichever spelling the program used. */
+  tool: string
+  /** The arguments, after validation. */
+  args: unknown[]
+}
+
+/**
+ * What {@link toolContext} tells a tool.
+ *
+ * @example
+ * ```ts
+ * const label = ({ provider, tool }: ToolContext) => `${provider}.${tool}`
+ * ```
+ */
+export interface ToolContext extends Omit<ToolCall, 'args'> {
+  /** Aborts when the run or invocation ends, however it ends. */
+  readonly signal: AbortSignal
+}
+
+/**
+ * One line that the program wrote.
+ *
+ * @example
+ * ```ts
+ * const line: LogLine = { level: 'warn', text: 'No rows matched' }
+ * ```
+ */
+export interface LogLine {
+  /** `info`, `debug` and the rest write at `log`. */
+  level: 'log' | 'warn' | 'error'
+  /** The formatted arguments. */
+  text: string
+}
+
+/**
+ * Given to {@link createSandbox} as defaults, or to `execute`, whose value replaces the default whole. The guards
+ * add up instead: both `approve`s must agree, and both sets of observers fire.
+ *
+ * @example
+ * ```ts
+ * const options: RunOptions = { timeout: 5_000, outbound: { hosts: ['api.example.com'] } }
+ * ```
+ */
+export interface RunOptions {
+  /** The tools the program may call. Default: none. */
+  providers?: readonly Provider[] | undefined
+  /** Serves the providers that have no `tools`. Answers the JSON of `{ result }` or `{ error }`. */
+  dispatch?: ((provider: string, tool: string, argsJson: string) => string | Promise<string>) | undefined
+  /** Asked before each tool call. Anything but `true` denies it, as a catchable `ToolDeniedError`. */
+  approve?: ((call: ToolCall) => boolean | Promise<boolean>) | undefined
+  /** What the program may import or require, by name. Default: nothing. */
+  modules?: Record<string, ModuleEntry> | undefined
+  /** What `fetch` reaches: nothing (the default), public addresses, these hosts, or your own function. */
+  outbound?:
+    | null
+    | 'native'
+    | { hosts: readonly string[] }
+    | ((request: Request) => Response | Promise<Response>)
+    | undefined
+  /** Milliseconds on the run clock. Default: 60,000. */
+  timeout?: number | undefined
+  /** Milliseconds past `timeout` after which the caller's side answers without the worker. Default: 500. */
+  grace?: number | undefined
+  /** Whether time in `tools`, `dispatch`, `approve` or an `outbound` function counts. Default: `false`. */
+  countHostWaits?: boolean | undefined
+  /** Milliseconds however they are spent, or `Infinity`. Default: 600,000, or `timeout + grace` if larger. */
+  wallTimeout?: number | undefined
+  /** Megabytes for the isolate, at least 8. Default: 128. */
+  memoryLimit?: number | undefined
+  /** Bytes for each of: code plus modules, arguments, an answer, a request, a response, the result. Default: 16 MiB. */
+  payloadLimit?: number | undefined
+  /** Bytes of console output. Default: 1 MiB. */
+  consoleLimit?: number | undefined
+  /** Tool calls plus fetches in one run or invocation. Default: 100,000. */
+  callLimit?: number | undefined
+  /** `'string'` joins `String(argument)`s, and only `log`, `warn` and `error` write. Default: `'inspect'`. */
+  consoleFormat?: 'inspect' | 'string' | undefined
+  /** Hears each line as it is written. */
+  onLog?: ((event: LogLine & { runId: string }) => unknown) | undefined
+  /** Hears each tool call as it settles. `error` is the message of a failure or a refusal. */
+  onToolCall?: ((event: ToolCall & { durationMs: number; error?: string }) => unknown) | undefined
+  /** Hears when the run starts waiting on the caller, and when its last such wait ends. */
+  onHostWaitChanged?: ((event: { runId: string; waiting: boolean }) => unknown) | undefined
+  /** Hears once for each call of `execute`. */
+  onExecutionSettled?:
+    | ((event: { runId: string; durationMs: number; outcome: 'success' | 'error' }) => unknown)
+    | undefined
+}
+
+/**
+ * The options of {@link createSandbox}.
+ *
+ * @example
+ * ```ts
+ * const options: SandboxOptions = { workers: 8, runsPerWorker: 1, timeout: 10_000 }
+ * ```
+ */
+export interface SandboxOptions extends RunOptions {
+  /** `'inline'` calls tools faster, but cannot survive a crash, stop native work or bound resident memory. Default: `'process'`. */
+  isolation?: 'process' | 'inline' | undefined
+  /** The most worker processes that take runs. Default: the number of cores, and at least 4. */
+  workers?: number | undefined
+  /** Runs share a worker only when every worker is busy; `1` never shares. Default: 64. */
+  runsPerWorker?: number | undefined
+  /** Runs that may wait for room before one fails as `BUSY`. Default: 1,000. */
+  queueLimit?: number | undefined
+  /** Milliseconds after which a retained execution that nobody invokes is ended. Default: 60,000. */
+  handlesIdleTimeout?: number | undefined
+  /** The Node 24+ binary for the workers. Default: this Node, or under Bun the `node` on PATH. */
+  nodePath?: string | undefined
+}
+
+/**
+ * One program, and what it is granted.
+ *
+ * @example
+ * ```ts
+ * const request: ExecuteRequest = { code: 'return 6 * 7', signal: AbortSignal.timeout(1_000) }
+ * ```
+ */
+export interface ExecuteRequest extends RunOptions {
+  /** JavaScript or TypeScript: a function, or statements, with or without a Markdown fence. */
+  code: string
+  /** Ends the run as `ABORTED`. */
+  signal?: AbortSignal | undefined
+  /** Keeps the isolate alive if the program returns a fetch handler. */
+  retainHandles?: boolean | undefined
+}
+
+/**
+ * Why a run failed, and where.
+ *
+ * @example
+ * ```ts
+ * const failure: Failure = { code: 'THROWN', name: 'TypeError', line: 2, column: 14 }
+ * ```
+ */
+export interface Failure {
+  /** The kind of failure. */
+  code: ErrorCode
+  /** The error's name, such as `TypeError` or `ToolNotFoundError`. */
+  name: string
+  /** In the text that was sent, from 1. */
+  line?: number
+  /** In the text that was sent, from 1. */
+  column?: number
+  /** Frames of the program and its modules alone. */
+  stack?: string
+}
+
+/**
+ * How a run ended. It failed exactly when `error` and `failure` are present.
+ *
+ * @example
+ * ```ts
+ * const summary = (outcome: ExecuteResult) => (outcome.failure ? outcome.failure.code : outcome.result)
+ * ```
+ */
+export type ExecuteResult =
+  | { result: unknown; logs: LogLine[]; executionId?: string; error?: undefined; failure?: undefined }
+  | { result: undefined; logs: LogLine[]; executionId?: undefined; error: string; failure: Failure }
+
+/**
+ * One call of a retained handler.
+ *
+ * @example
+ * ```ts
+ * const call = (executionId: string): InvokeRequest => ({ executionId, request: new Request('http://app/') })
+ * ```
+ */
+export interface InvokeRequest {
+  /** From the result of the run that retained the handler. */
+  executionId: string
+  /** What the handler is called with. */
+  request: Request
+  /** `'fetch'`, the default and the only one granted. */
+  handle?: string | undefined
+  /** Rejects the invocation as `ABORTED`. If the handler has started, that ends the execution too. */
+  signal?: AbortSignal | undefined
+}
+
+/**
+ * A moment in a sandbox's life, for diagnostics.
+ *
+ * @example
+ * ```ts
+ * const isIdle = ({ running, queued }: SandboxStats) => running + queued === 0
+ * ```
+ */
+export interface SandboxStats {
+  /** Each worker process, and the executions it holds. Empty when `isolation` is `'inline'`. */
+  workers: { pid: number; runs: number }[]
+  /** Runs and invocations under way. */
+  running: number
+  /** Runs that wait for a worker. */
+  queued: number
+  /** Executions kept for their handler. */
+  retained: number
+}
+
+/**
+ * What {@link createSandbox} returns. The members are closures, so they work when destructured.
+ *
+ * @example
+ * ```ts
+ * const answer = async ({ execute }: Sandbox) => (await execute({ code: '6 * 7' })).result
+ * ```
+ */
+export interface Sandbox extends AsyncDisposable {
+  /** Runs one program in an isolate that no other run has touched. Never rejects. */
+  execute: (request: ExecuteRequest) => Promise<ExecuteResult>
+  /** Calls a retained handler. Rejects with an error that has a `code`. */
+  invoke: (request: InvokeRequest) => Promise<Response>
+  /** Ends one retained execution. An unknown id is no error. */
+  closeHandles: (executionId: string) => Promise<void>
+  /** Ends every run and worker, and resolves when they are gone. Safe to repeat. */
+  close: () => Promise<void>
+  /** Resolves once a worker has passed the engine probes, or rejects with the reason none can. */
+  ready: () => Promise<void>
+  /** Counts of workers and runs. */
+  stats: () => SandboxStats
+}
