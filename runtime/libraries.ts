@@ -7,6 +7,26 @@ export const LIBRARIES = {
   intl: [],
 
   // Text, URLs, events and crypto
+  'web/clock': [],
+  'web/dom-exception': ['DOMException', 'QuotaExceededError'],
+  'web/encoding': ['TextEncoder', 'TextDecoder'],
+  'web/encoding-cjk': [],
+  'web/encoding-legacy': [],
+  'web/events': [
+    'Event',
+    'CustomEvent',
+    'ErrorEvent',
+    'PromiseRejectionEvent',
+    'EventTarget',
+    'AbortController',
+    'AbortSignal',
+    'addEventListener',
+    'removeEventListener',
+    'dispatchEvent',
+    'reportError',
+    'onerror',
+  ],
+  'web/url': ['URL', 'URLSearchParams'],
 
   // Streams, bodies and fetch
 } as const satisfies Record<string, readonly string[]>

@@ -33,6 +33,7 @@ export function startExecution(
   alreadySpent: number,
 ): Execution {
   const { isolate } = guest
+  const started = Date.now()
   const launcher = createLauncher(guest, request)
   const looseEnds = trackLooseEnds()
   const wake = createWake((due, last) => guest.tell('tick', due, last))
@@ -133,6 +134,7 @@ export function startExecution(
       return host.backlog()
     },
     backlog: host.backlog,
+    started: () => started,
     wake: (delay: number, tasks: number, due: number) => ended || wake.set(delay, tasks, due),
     resolve: (specifier: string, importer: string, requiring: boolean) =>
       launcher.modules().resolve(specifier, importer, requiring),

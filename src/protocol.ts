@@ -40,6 +40,9 @@ export interface GuestSettings {
   retainHandles: boolean
 }
 
+/** Characters in a URL that the guest may have parsed. The worker's thread does the work, and escapes can grow it ninefold. */
+export const MAX_URL_LENGTH = 4 * 1024 * 1024
+
 /** Rejections are matched across the wall by the start of their stack. */
 export const REJECTION_KEY_LENGTH = 400
 
