@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict'
+import { execFile, spawnSync } from 'node:child_process'
 import { after, describe } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { promisify } from 'node:util'
 import { createSandbox } from '../src/index.ts'
 
 /** A sandbox for the enclosing suite, with shorthands for the two usual outcomes. */
@@ -41,4 +43,27 @@ export async function until(condition, limit = 15_000) {
   for (const end = Date.now() + limit; !(await condition()); await sleep(5)) {
     assert.ok(Date.now() < end, `still waiting for ${condition}`)
   }
+}
+
+/** Whether a process exists and is more than a zombie. */
+export function isAlive(pid) {
+  const { stdout } = spawnSync('ps', ['-o', 'stat=', '-p', String(pid)], { encoding: 'utf8' })
+  return /^\s*[^Z\s]/.test(stdout)
+}
+
+/** Runs a module in a Node of its own, with `createSandbox` in scope. */
+export function runScript(body, { node = process.execPath, entry = '../dist/index.js', ...options } = {}) {
+  const source = `import { createSandbox } from ${JSON.stringify(new URL(entry, import.meta.url))}\n${body}`
+  return promisify(execFile)(node, ['--input-type=module', '-e', source], { timeout: 60_000, ...options })
+}
+
+/** A tool that waits until the spec lets it answer. */
+export function gate() {
+  const entered = Promise.withResolvers()
+  const opened = Promise.withResolvers()
+  const tool = () => {
+    entered.resolve()
+    return opened.promise
+  }
+  return { tool, entered: entered.promise, open: opened.resolve }
 }
