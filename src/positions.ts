@@ -10,8 +10,11 @@ export interface Position {
 }
 
 export function originalOffset(anchors: Anchors, offset: number): number {
-  const [generated, original] = anchors.findLast(([from]) => from <= offset) ?? [0, 0]
-  return original + offset - generated
+  const index = anchors.findLastIndex(([from]) => from <= offset)
+  const [generated, original] = anchors[index] ?? [0, 0]
+  // A place inside inserted text stands where the text was inserted.
+  const limit = Math.max(original, anchors[index + 1]?.[1] ?? Infinity)
+  return Math.min(original + offset - generated, limit)
 }
 
 export function positionAt(text: string, offset: number): Position {

@@ -19,8 +19,9 @@ export async function probeEngine(ivm: typeof IsolatedVM): Promise<void> {
 
   const probes: Record<string, () => Promise<boolean>> = {
     'answer import() through the embedder callback': async () => {
-      await context.eval('import("probe").catch(() => {}); 0', { filename: 'probe' })
-      return imported.promise
+      // Without the callback V8 rejects the import, so there is no need to wait out the deadline.
+      const refused = context.eval('import("probe")', { filename: 'probe', promise: true })
+      return Promise.race([imported.promise, refused.then(() => false)])
     },
     'report an unhandled rejection to the embedder': async () => {
       await context.eval('Promise.reject(0); 0')
