@@ -1,0 +1,154 @@
+import assert from 'node:assert/strict'
+import { existsSync, readFileSync } from 'node:fs'
+import { describe, it } from 'node:test'
+import { createSandbox } from '../src/index.ts'
+// Model-written programs that will not stop or fit.
+import runaways from './cases/runaways.json' with { type: 'json' }
+import { gate, isAlive, until, useSandbox, withTools } from './support.ts'
+
+const NATIVE_SPIN = 'Array.prototype.indexOf.call({ length: 2 ** 53 - 1 }, 1)'
+const onLinux = { skip: !existsSync('/proc/self/status') && 'reads /proc' }
+
+/** Those that end by themselves, and how. Every other one must meet a bound. */
+const ORDINARY = {
+  THROWN: /string-doubling$|typed-array-(1gb|loop)|buffer|wasm|deep-recursion|atomics|eval-as/,
+  success: /fill-3e7|flatten|sparse-array-join|deep-json/,
+}
+
+function peakMb(pid) {
+  try {
+    return Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024
+  } catch {
+    return 0
+  }
+}
+
+describe('A runaway program', () => {
+  const bounds = { timeout: 250, grace: 500 }
+  const { sandbox, run, result } = useSandbox({ runsPerWorker: 1 })
+
+  for (const { name, code } of runaways) {
+    it(`is answered in time, with its logs and a true code: ${name}`, async () => {
+      let late = false
+      let timer: NodeJS.Timeout
+      const onLog = () => {
+        timer = setTimeout(() => (late = true), bounds.timeout + bounds.grace + 250)
+      }
+      const { failure, logs } = await run(`console.log('in'); await (${code})()`, { ...bounds, onLog })
+      clearTimeout(timer)
+      const ordinary = Object.keys(ORDINARY).filter((outcome) => ORDINARY[outcome].test(name))
+      const allowed = ordinary.includes('THROWN') ? ordinary : [...ordinary, 'TIMEOUT', 'MEMORY_LIMIT']
+      assert.ok(allowed.includes(failure?.code ?? 'success'), `ended as ${failure?.code}`)
+      assert.deepEqual([late, logs], [false, [{ level: 'log', text: 'in' }]])
+      assert.equal(await result('1'), 1)
+    })
+  }
+
+  for (const name of ['json-stringify-wide', 'rejection-flood-large', 'string-split']) {
+    it(`is ended for memory, below 768 MB, given the time: ${name}`, onLinux, async () => {
+      let peak = 0
+      const watch = setInterval(() => {
+        peak = Math.max(peak, ...sandbox.stats().workers.map(({ pid }) => peakMb(pid)))
+      }, 2)
+      const { failure } = await run(runaways.find((each) => each.name === name).code)
+      clearInterval(watch)
+      assert.equal(failure.code, 'MEMORY_LIMIT')
+      assert.ok(peak > 0 && peak < 768, `peaked at ${peak} MB`)
+    })
+  }
+
+  it('loses no line to a crash, however many were on their way', async () => {
+    const code = `for (let i = 0; i < 9; i++) console.log('x'.repeat(100_000)); 'x'.repeat(2e8).split('')`
+    let stalled = false
+    const onLog = () => {
+      if (!stalled) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300)
+      stalled = true
+    }
+    assert.equal((await run(code, { onLog })).logs.length, 9)
+  })
+})
+
+describe('A stuck worker', () => {
+  it('is killed even when the program answered first, and no other worker is touched', async () => {
+    await using sandbox = createSandbox()
+    const wait = gate()
+    const neighbour = sandbox.execute({ code: 'await tools.wait()', ...withTools({ wait: wait.tool }) })
+    await wait.entered
+    const [{ pid: spared }] = sandbox.stats().workers
+    let doomed: number
+    const onLog = () => {
+      doomed = sandbox.stats().workers.find(({ pid }) => pid !== spared).pid
+    }
+    assert.equal(
+      (await sandbox.execute({ code: `console.log(); __resultJson = '{"result":1}'; ${NATIVE_SPIN}`, onLog })).result,
+      1,
+    )
+    await until(() => !isAlive(doomed))
+    wait.open('unharmed')
+    assert.equal((await neighbour).result, 'unharmed')
+  })
+
+  async function withStuckNeighbour(sandbox) {
+    const wait = gate()
+    const sibling = sandbox.execute({ code: 'await tools.wait()', ...withTools({ wait: wait.tool }) })
+    await wait.entered
+    const [{ pid }] = sandbox.stats().workers
+    assert.equal((await sandbox.execute({ code: NATIVE_SPIN, timeout: 100 })).failure.code, 'TIMEOUT')
+    return { pid, sibling, open: wait.open }
+  }
+
+  it('takes no new runs, and is killed when its other runs finish', async () => {
+    await using sandbox = createSandbox({ workers: 1 })
+    const { pid, sibling, open } = await withStuckNeighbour(sandbox)
+    const placement = () => sandbox.stats().workers.map((worker) => [worker.pid === pid, worker.runs])
+    const { result } = await sandbox.execute({ code: 'await tools.placement()', ...withTools({ placement }) })
+    assert.deepEqual(result, [
+      [true, 1],
+      [false, 1],
+    ])
+    open('finished')
+    assert.equal((await sibling).result, 'finished')
+    await until(() => !isAlive(pid))
+  })
+
+  it('is killed all the same if they do not', async () => {
+    await using sandbox = createSandbox({ workers: 1 })
+    const { pid, sibling } = await withStuckNeighbour(sandbox)
+    assert.equal((await sibling).failure.code, 'WORKER_LOST')
+    assert.equal(isAlive(pid), false)
+  })
+})
+
+describe('A flood', () => {
+  const { result, failure } = useSandbox({ workers: 1 })
+
+  it("of calls lets the caller's event loop turn", async () => {
+    let turned = true
+    let longest = 0
+    let streak = 0
+    const busy = () => {
+      streak = turned ? 1 : streak + 1
+      longest = Math.max(longest, streak)
+      if (turned) setImmediate(() => (turned = true))
+      turned = false
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4)
+    }
+    await result('await Promise.all(Array.from({ length: 128 }, () => tools.busy()))', withTools({ busy }))
+    assert.ok(longest <= 8, `${longest} calls were served in one turn`)
+  })
+
+  for (const [what, code] of Object.entries({
+    logs: 'for (;;) console.log("x")',
+    timers: 'for (;;) setInterval(() => {})',
+    'timers that fire':
+      'const spawn = () => { setTimeout(spawn); setTimeout(spawn) }; spawn(); await new Promise(() => {})',
+    'timers set and cleared': 'for (let delay = 2e9; ; ) clearTimeout(setTimeout(() => {}, delay--))',
+    imports: 'for (;;) await import("missing").catch(() => {})',
+  })) {
+    it(`of ${what} ends, and the run beside it is served`, async () => {
+      const flood = failure(code, { timeout: 400 })
+      assert.equal(await result('await new Promise((r) => setTimeout(r, 50, 1))'), 1)
+      assert.match((await flood).code, /TIMEOUT|MEMORY_LIMIT/)
+    })
+  }
+})

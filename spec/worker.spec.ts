@@ -1,0 +1,188 @@
+import assert from 'node:assert/strict'
+import { spawnSync } from 'node:child_process'
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { after, describe, it } from 'node:test'
+import { pathToFileURL } from 'node:url'
+import * as fc from 'fast-check'
+import { createFrameReader, toFrame } from '../src/frames.ts'
+import { createSandbox } from '../src/index.ts'
+import { workerArguments } from '../src/worker-access.ts'
+import { gate, isAlive, runScript, until, withTools } from './support.ts'
+
+const root = join(import.meta.dirname, '..')
+const scratch = mkdtempSync(join(tmpdir(), 'isolet-'))
+after(() => rmSync(scratch, { recursive: true }))
+
+/** A shell script to use as `nodePath`. */
+function fakeNode(name, body) {
+  writeFileSync(join(scratch, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 })
+  return join(scratch, name)
+}
+
+describe('A worker', () => {
+  it('has an empty environment', { skip: !existsSync('/proc/self/environ') && 'reads /proc' }, async () => {
+    await using sandbox = createSandbox()
+    await sandbox.ready()
+    assert.equal(readFileSync(`/proc/${sandbox.stats().workers[0].pid}/environ`, 'utf8'), '')
+  })
+
+  it('may read its own code and nothing else, and may not write, spawn or use the network', () => {
+    const checks = `console.log(JSON.stringify([
+      ['fs.read', ${JSON.stringify(join(root, 'src/engine.ts'))}], ['fs.read', ${JSON.stringify(join(root, 'package-lock.json'))}],
+      ['fs.write'], ['child'], ['worker'], ['net'],
+    ].map((scope) => process.permission.has(...scope))))`
+    const { stdout } = spawnSync(process.execPath, [...workerArguments().slice(0, -1), '-e', checks], {
+      encoding: 'utf8',
+      env: { NODE_V8_COVERAGE: undefined },
+    })
+    assert.deepEqual(JSON.parse(stdout), [true, false, false, false, false, false])
+  })
+
+  it('dies with its parent, even on SIGKILL in the middle of native work', async () => {
+    const parent = runScript(`
+      const sandbox = createSandbox()
+      const onLog = () => process.stdout.write(String(sandbox.stats().workers[0].pid), () => process.kill(process.pid, 'SIGKILL'))
+      await sandbox.execute({ code: 'console.log(); Array.prototype.indexOf.call({ length: 2 ** 53 - 1 }, 1)', onLog })`)
+    const { stdout, signal } = await parent.catch((error) => error)
+    assert.deepEqual([signal, Number(stdout) > 0], ['SIGKILL', true])
+    await until(() => !isAlive(stdout))
+  })
+
+  it('that cannot start is retried with back-off, and its reason reaches the caller', async () => {
+    const attempts = join(scratch, 'attempts')
+    const nodePath = fakeNode('broken', `echo >> ${attempts}; echo 'libfoo is missing' >&2; exit 3`)
+    await using sandbox = createSandbox({ nodePath })
+    await assert.rejects(sandbox.ready(), { code: 'ENGINE_UNAVAILABLE', message: /exit code 3: libfoo is missing/ })
+    for (let i = 0; i < 20; i++) assert.match((await sandbox.execute({ code: '1' })).error, /libfoo is missing/)
+    assert.ok(readFileSync(attempts).length < 8)
+    fakeNode('broken', `exec ${process.execPath} "$@"`)
+    await until(async () => (await sandbox.execute({ code: '1' })).result === 1)
+  })
+
+  it('names the cure for a missing or old Node', async () => {
+    for (const [nodePath, pattern] of [
+      [join(scratch, 'absent'), /ENOENT.*set nodePath/],
+      ['no-such-node', /ENOENT.*set nodePath/],
+      [fakeNode('old', 'echo "node: bad option: --permission" >&2; exit 9'), /needs Node 24 or later.*upgrade Node/],
+    ]) {
+      await using sandbox = createSandbox({ nodePath })
+      const { failure, error } = await sandbox.execute({ code: '1' })
+      assert.equal(failure.code, 'ENGINE_UNAVAILABLE')
+      assert.match(error, pattern)
+    }
+  })
+
+  it('names the cure for an addon that is missing or lacks a behaviour', async () => {
+    const copy = join(scratch, 'project')
+    cpSync(join(root, 'dist'), join(copy, 'dist'), { recursive: true })
+    cpSync(join(root, 'node_modules/acorn'), join(copy, 'node_modules/acorn'), { recursive: true })
+    writeFileSync(join(copy, 'package.json'), '{ "type": "module" }')
+    const errors = async () => {
+      const body =
+        "for (const isolation of ['process', 'inline']) console.log((await createSandbox({ isolation }).execute({ code: '1' })).error)"
+      return (await runScript(body, { entry: pathToFileURL(join(copy, 'dist/index.js')) })).stdout.trim().split('\n')
+    }
+    for (const error of await errors())
+      assert.match(error, /^The isolated-vm addon did not load .*; run "npm install isolated-vm"/)
+
+    // The real addon, made to ignore one option as an older build does.
+    const addon = join(copy, 'node_modules/isolated-vm')
+    mkdirSync(addon)
+    for (const part of ['package.json', 'prebuilds'])
+      cpSync(join(root, 'node_modules/isolated-vm', part), join(addon, part), { recursive: true })
+    cpSync(join(root, 'node_modules/node-gyp-build'), join(copy, 'node_modules/node-gyp-build'), { recursive: true })
+    writeFileSync(
+      join(addon, 'isolated-vm.js'),
+      `const { Isolate, Callback } = require('node-gyp-build')(__dirname).ivm
+      module.exports = { Callback, Isolate: new Proxy(Isolate, { construct: (_, [options]) => new Isolate({ ...options, importModuleDynamically: undefined }) }) }`,
+    )
+    for (const error of await errors())
+      assert.match(
+        error,
+        /^This isolated-vm does not answer import\(\) through the embedder callback.*install isolated-vm 7.0.2/,
+      )
+  })
+})
+
+describe('A worker that has been taken over', () => {
+  const nodePath = fakeNode('rogue', `exec ${process.execPath} ${join(import.meta.dirname, 'fake-worker.ts')}`)
+  const call = (fields) => ({ type: 'call', call: 1, spent: 0, provider: 'tools', tool: 'act', text: '[]', ...fields })
+  const done = { type: 'done', retained: false, text: '"done"' }
+  const send = (sandbox, messages, more) => sandbox.execute({ code: JSON.stringify(messages), ...more })
+
+  it("cannot reach or answer another worker's run", async () => {
+    await using sandbox = createSandbox({ nodePath })
+    const held = gate()
+    let calls = 0
+    const victim = send(sandbox, [call({ tool: 'hold' })], withTools({ hold: held.tool, act: () => calls++ }))
+    await held.entered
+    assert.equal((await send(sandbox, [call({ id: 1, call: 2 }), { ...done, id: 1 }, done])).result, 'done')
+    await sandbox.close()
+    assert.deepEqual([(await victim).failure.code, calls], ['CLOSED', 0])
+  })
+
+  it('is killed for a message of the wrong shape or size', async () => {
+    await using sandbox = createSandbox({ nodePath })
+    const log = { type: 'log', level: 'log', line: 'seen' }
+    for (const message of [
+      { type: 'constructor' },
+      call({ tool: {} }),
+      { ...done, fault: { code: 'CLOSED', name: '', message: '' } },
+      'garbage garbage garbage',
+    ]) {
+      const { failure, error } = await send(sandbox, [log, message])
+      assert.equal(failure.code, 'WORKER_LOST')
+      assert.match(error, /broke the protocol/)
+    }
+  })
+
+  it('is held to the limits that its guest should have kept', async () => {
+    await using sandbox = createSandbox({ nodePath, ...withTools({ act: () => new Promise(() => {}) }) })
+    const calls = Array.from({ length: 65 }, (_, index) => call({ call: index }))
+    assert.equal((await send(sandbox, calls)).failure.code, 'WORKER_LOST')
+    assert.equal((await send(sandbox, calls, { callLimit: 3 })).failure.code, 'CALL_LIMIT')
+    const lines = Array(20).fill({ type: 'log', level: 'log', line: 'x'.repeat(1000) })
+    assert.ok((await send(sandbox, [...lines, done], { consoleLimit: 0 })).logs.length < 5)
+    assert.equal((await send(sandbox, [{ ...done, retained: true }])).executionId, undefined)
+  })
+
+  it('is recycled after long use, like any other, without failing a run', async () => {
+    await using sandbox = createSandbox({ nodePath, workers: 1 })
+    await sandbox.ready()
+    const [{ pid }] = sandbox.stats().workers
+    for (let batch = 0; batch < 21; batch++) {
+      const outcomes = await Promise.all(Array.from({ length: 500 }, () => send(sandbox, [done])))
+      assert.ok(outcomes.every(({ result }) => result === 'done'))
+    }
+    await until(() => !isAlive(pid))
+  })
+})
+
+describe('Frames', () => {
+  it('arrive whole, however the pipe splits them', () => {
+    const message = fc.record(
+      {
+        line: fc.string({ unit: 'binary' }),
+        text: fc.string({ unit: 'grapheme' }),
+        bytes: fc.option(
+          fc.uint8Array().map(({ buffer }) => buffer),
+          { nil: undefined },
+        ),
+      },
+      { noNullPrototype: true },
+    )
+    const property = fc.property(fc.array(message), fc.integer({ min: 1, max: 200 }), (messages, step) => {
+      const received = []
+      const read = createFrameReader(
+        (each) => received.push(each),
+        () => Infinity,
+      )
+      const stream = Buffer.concat(messages.flatMap(toFrame))
+      for (let at = 0; at < stream.length; at += step) read(stream.subarray(at, at + step))
+      assert.deepEqual(received, messages)
+    })
+    fc.assert(property, { seed: 5 })
+  })
+})
