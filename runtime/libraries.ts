@@ -29,4 +29,28 @@ export const LIBRARIES = {
   'web/url': ['URL', 'URLSearchParams'],
 
   // Streams, bodies and fetch
+  'web/blob': ['Blob', 'File'],
+  'web/compression': ['CompressionStream', 'DecompressionStream'],
+  'web/data-url': [],
+  'web/fetch': ['fetch', 'Headers', 'Request', 'Response'],
+  'web/form-data': ['FormData'],
+  'web/mime': [],
+  'web/multipart': [],
+  'web/serve': [],
+  'web/streams': [
+    'ByteLengthQueuingStrategy',
+    'CountQueuingStrategy',
+    'ReadableByteStreamController',
+    'ReadableStream',
+    'ReadableStreamBYOBReader',
+    'ReadableStreamBYOBRequest',
+    'ReadableStreamDefaultController',
+    'ReadableStreamDefaultReader',
+    'TransformStream',
+    'TransformStreamDefaultController',
+    'WritableStream',
+    'WritableStreamDefaultController',
+    'WritableStreamDefaultWriter',
+  ],
+  'web/text-streams': ['TextEncoderStream', 'TextDecoderStream'],
 } as const satisfies Record<string, readonly string[]>

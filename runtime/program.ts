@@ -1,15 +1,13 @@
 // Runs the program, and keeps the handler it may return.
 import { decode } from '../src/codec-decode.ts'
 import { apply } from '../src/intrinsics.ts'
+import type { RequestWire } from '../src/protocol.ts'
 import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
 import { settings } from './host.ts'
 import { load } from './loader.ts'
 
 type Program = () => Promise<unknown>
 type Handler = (request: unknown) => unknown
-interface Serving {
-  serve: (handler: Handler, request: unknown) => Promise<unknown>
-}
 
 const global = globalThis as { __invokeHandle?: unknown }
 let started = false
@@ -45,8 +43,8 @@ export const callIfFunction = (value: unknown): unknown => (typeof value === 'fu
 export async function invoke(text: string, bytes: ArrayBuffer | undefined): Promise<void> {
   begin()
   try {
-    const { serve } = load<Serving>('web/serve' as 'inspect')
-    succeed(await serve(handler as Handler, decode({ text, bytes })), "The handler's response", true)
+    const { serve } = load<typeof import('./web/serve.ts')>('web/serve')
+    succeed(await serve(handler as Handler, decode({ text, bytes }) as RequestWire), "The handler's response", true)
   } catch (error) {
     fail(error, true)
   }

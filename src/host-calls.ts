@@ -87,6 +87,7 @@ export function createHostCalls(
       const fetches = [...open.values()].map(({ fetch }) => fetch)
       open.clear()
       for (const fetch of fetches) fetch?.abort()
+      grant.outbound.release?.()
       if (waits > 0) notify(grant.layers, 'onHostWaitChanged', { runId, waiting: false })
     },
   }

@@ -1,17 +1,60 @@
 // Turns the `outbound` option into the one function that performs a program's requests.
-import type { GuestSettings, ResponseWire } from './protocol.ts'
+import { type BodyReader, createBodyReader } from './body-reader.ts'
+import { describeError, isFault } from './errors.ts'
+import { type HostPolicy, listedHosts, PUBLIC_ONLY } from './host-policy.ts'
+import { readRequestWire, responseToWire } from './http-wire.ts'
+import type { NativeFetch } from './native-fetch.ts'
+import { type GuestSettings, OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from './protocol.ts'
 import type { RunOptions } from './types.ts'
 
 export interface Outbound {
   mode: GuestSettings['outbound']
   /** `request` is the guest's word for a `RequestWire`. What this throws reaches the guest by name, message and code. */
   perform: (request: unknown, signal: AbortSignal) => Promise<ResponseWire>
+  /** Closes the connections kept for reuse, at the end of a run or an invocation. */
+  release?: () => void
+}
+
+type Send = (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>
+
+const DISABLED: Outbound = { mode: 'none', perform: () => Promise.reject(OUTBOUND_DISABLED) }
+
+/** Every failure but a limit's is a `TypeError`, as the standard has it. */
+function guard(send: Send, limit: number): Outbound['perform'] {
+  const read = createBodyReader('The outbound response', limit)
+  return async (request, signal) => {
+    try {
+      return await send(readRequestWire(request), read, signal)
+    } catch (error) {
+      const ours = isFault(error) && !(error instanceof Error)
+      const info = describeError(error)
+      if (ours) throw error
+      throw { ...info, name: 'TypeError', code: info.code === 'PAYLOAD_TOO_LARGE' ? undefined : info.code }
+    }
+  }
+}
+
+function overNetwork(policy: HostPolicy, limit: number): Outbound {
+  let client: NativeFetch | undefined
+  const send: Send = async (request, read, signal) => {
+    // Most runs never fetch, and should not pay for loading HTTP, TLS and zlib.
+    const { createNativeFetch } = await import('./native-fetch.ts')
+    client ??= createNativeFetch(policy)
+    return client.fetch(request, read, signal)
+  }
+  return { mode: 'native', perform: guard(send, limit), release: () => client?.release() }
 }
 
 /** Throws an `invalid` fault for a bad setting. */
-export function resolveOutbound(_setting: RunOptions['outbound'], _payloadLimit: number): Outbound {
-  return {
-    mode: 'none',
-    perform: () => Promise.reject({ name: 'OutboundDisabledError', message: 'Outbound requests are disabled.' }),
+export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: number): Outbound {
+  if (!setting) return DISABLED
+  if (typeof setting !== 'function')
+    return overNetwork(setting === 'native' ? PUBLIC_ONLY : listedHosts(setting), payloadLimit)
+  const send: Send = async ({ url, ...init }, read, signal) => {
+    const request = new Request(url, { ...init, signal } as RequestInit)
+    // Node's Request follows its signal only weakly, so a function that kept just `request.signal` would hear nothing.
+    signal.addEventListener('abort', () => request)
+    return responseToWire(await setting(request), url, read, signal)
   }
+  return { mode: 'function', perform: guard(send, payloadLimit) }
 }

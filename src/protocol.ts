@@ -71,6 +71,15 @@ export interface RunRequest {
   memoryLimit: number
 }
 
+/** The most bytes that one brotli stream may take in or give out, since the worker's own thread does the work. */
+export const MAX_BROTLI_SIZE = 4 * 1024 * 1024
+
+/** What a fetch rejects with when the run has no `outbound`. */
+export const OUTBOUND_DISABLED = {
+  name: 'OutboundDisabledError',
+  message: 'Outbound requests are disabled, so fetch cannot reach the network. Use the tools you were given.',
+}
+
 export interface RequestWire {
   url: string
   method: string
