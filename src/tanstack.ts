@@ -1,0 +1,63 @@
+/**
+ * An isolate driver for `@tanstack/ai-code-mode`.
+ *
+ * @module isolet/tanstack
+ */
+import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
+import type { Provider, Sandbox, ToolDefinition } from './index.ts'
+import { readable } from './render.ts'
+
+/** The provider's name, as `approve` and the observers see it. */
+const PROVIDER = '__bindings'
+const PRELUDE = `for (const name of Object.getOwnPropertyNames(${PROVIDER})) globalThis[name] = ${PROVIDER}[name]`
+/** TanStack reads a line's level from these. */
+const PREFIXES = { log: '', warn: 'WARN: ', error: 'ERROR: ' }
+
+function toProvider(bindings: IsolateConfig['bindings']): Provider {
+  const tools = Object.entries(bindings).map(([name, binding]): [string, ToolDefinition] => [
+    name,
+    // A binding's second parameter is the host's context, which a program must not fill. It also validates for itself.
+    { inputSchema: { type: binding.inputSchema?.type }, execute: (input: unknown) => binding.execute(input) },
+  ])
+  return { name: PROVIDER, tools: Object.fromEntries(tools), prelude: PRELUDE }
+}
+
+/** TanStack sends the value on as JSON, where a BigInt would throw and a Map would be empty. */
+function asJson(value: unknown): unknown {
+  const text = JSON.stringify(value, (_, member) => (member === undefined ? member : readable(member)))
+  return text === undefined ? undefined : JSON.parse(text)
+}
+
+function createContext(sandbox: Sandbox, { bindings, timeout, memoryLimit }: IsolateConfig): IsolateContext {
+  const providers = [toProvider(bindings)]
+  const disposal = new AbortController()
+  return {
+    async execute<Value>(code: string) {
+      const outcome = await sandbox.execute({ code, providers, timeout, memoryLimit, signal: disposal.signal })
+      const logs = outcome.logs.map(({ level, text }) => PREFIXES[level] + text)
+      if (!outcome.failure) return { success: true, value: asJson(outcome.result) as Value, logs }
+      const { line: _line, column: _column, ...failure } = outcome.failure
+      return { success: false, error: { ...failure, message: outcome.error }, logs }
+    },
+    dispose: async () => disposal.abort(new Error('The context was disposed.')),
+  }
+}
+
+/**
+ * A driver for TanStack's code mode, in which each binding is a global function. Every `execute` gets a fresh isolate,
+ * and `dispose` ends those still running. The context's `timeout` and `memoryLimit` replace the sandbox's.
+ *
+ * @example
+ * ```ts
+ * import { createSandbox } from 'isolet'
+ * import { createIsolateDriver } from 'isolet/tanstack'
+ *
+ * const sandbox = createSandbox()
+ * const driver = createIsolateDriver(sandbox)
+ * // const { tool, systemPrompt } = createCodeMode({ driver, tools })
+ * await sandbox.close()
+ * ```
+ */
+export function createIsolateDriver(sandbox: Sandbox): IsolateDriver {
+  return { createContext: async (config) => createContext(sandbox, config) }
+}
