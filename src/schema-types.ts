@@ -160,6 +160,8 @@ function objectType(walk: Walk, schema: Schema): string {
   for (const key of keys) {
     const name = spend(walk, `${memberName(key)}${required.has(key) ? '' : '?'}: `)
     if (name === undefined) break
+    // Its indentation.
+    walk.room -= 2 * walk.path.size
     const property = Object.hasOwn(properties, key) ? properties[key] : true
     members.push(`${commentOn(walk, property)}${name}${typeOf(walk, property)}`)
   }

@@ -63,7 +63,7 @@ const expandAll = (values: Entry['env']): Record<string, string> =>
 function transportFor({ command, args, env, cwd, serverUrl, url = serverUrl, type, headers }: Entry) {
   if (command) {
     if (!Array.isArray(args ?? [])) throw new Error('its args must be a list')
-    const launch = { command: expand(command), args: args?.map(expand), env: expandAll(env) }
+    const launch = { command: expand(command).trim(), args: args?.map(expand), env: expandAll(env) }
     return new StdioClientTransport({ ...launch, cwd: cwd ? expand(cwd) : undefined })
   }
   if (!url) throw new Error('it has neither a command nor a url')

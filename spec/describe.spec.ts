@@ -1,0 +1,200 @@
+import assert from 'node:assert/strict'
+import { describe, it } from 'node:test'
+import ts from 'typescript'
+import { z } from 'zod'
+import { describeProviders } from '../src/index.ts'
+
+const execute = () => {}
+const object = (properties, more = {}) => ({ type: 'object', properties, required: Object.keys(properties), ...more })
+const declare = (tools) => describeProviders([{ name: 'api', tools }])
+const answering = (outputSchema) => declare({ get: { execute, outputSchema } })
+const typeOf = (schema) => /Promise<(.*)>;\n};$/s.exec(answering(schema))[1]
+
+const options = { strict: true, noEmit: true, types: [], lib: ['lib.es5.d.ts'], target: ts.ScriptTarget.ES2022 }
+const host = ts.createCompilerHost(options)
+const libraries = new Map()
+
+/** Compiles the declarations with a program that uses them, and expects no complaint. */
+function compiles(declarations, usage = '') {
+  const getSourceFile = (name, version) => {
+    if (name === 'program.ts') return ts.createSourceFile(name, `${declarations}\n${usage}`, version)
+    if (!libraries.has(name)) libraries.set(name, host.getSourceFile(name, version))
+    return libraries.get(name)
+  }
+  const program = ts.createProgram(['program.ts'], { ...options, skipLibCheck: true }, { ...host, getSourceFile })
+  const messages = ts
+    .getPreEmitDiagnostics(program)
+    .map((each) => ts.flattenDiagnosticMessageText(each.messageText, ''))
+  assert.deepEqual(messages, [], declarations.slice(0, 2000))
+}
+
+describe('describeProviders', () => {
+  it('declares inputs and answers, with descriptions as comments', () => {
+    const text = declare({
+      'find-user': {
+        execute,
+        description: 'Finds a user',
+        inputSchema: object(
+          { id: { type: 'integer', description: 'From 1' }, full: { type: 'boolean', default: false } },
+          { required: ['id'] },
+        ),
+        outputSchema: object({ tags: { type: 'array', items: { type: 'string' } } }),
+      },
+      now: execute,
+    })
+    assert.equal(
+      text,
+      `declare const api: {
+  /** Finds a user */
+  find_user(input: {
+    /** From 1 */
+    id: number;
+    /** @default false */
+    full?: boolean;
+  }): Promise<{ tags: string[] }>;
+  now(...args: unknown[]): Promise<unknown>;
+};`,
+    )
+    compiles(
+      text,
+      `api.find_user({ id: 1 }).then((user): string[] => user.tags)
+      // @ts-expect-error
+      api.find_user({ id: 'one' })`,
+    )
+  })
+
+  it('writes each kind of schema as the type that fits it', () => {
+    const cases = [
+      [{ type: ['string', 'null'] }, 'string | null'],
+      [{ type: 'number', nullable: true }, 'number | null'],
+      [{ enum: ['a', -1, true, null] }, '"a" | -1 | true | null'],
+      [{ enum: [] }, 'never'],
+      [{ const: { at: [1, 'x'] } }, '{ at: [1, "x"] }'],
+      [{ items: { anyOf: [{ type: 'string' }, { type: 'integer' }, { type: 'number' }] } }, '(string | number)[]'],
+      [{ oneOf: [{ type: 'string' }, {}] }, 'unknown'],
+      [{ prefixItems: [{ type: 'string' }, { type: 'null' }], minItems: 1, items: false }, '[string, null?]'],
+      [{ items: [{ type: 'string' }], additionalItems: { type: 'number' } }, '[string, ...number[]]'],
+      [{ type: 'object' }, '{ [key: string]: unknown }'],
+      [{ patternProperties: { '^x': { type: 'number' } } }, '{ [key: string]: number }'],
+      [
+        object({ a: { type: 'null' } }, { additionalProperties: { type: 'string' } }),
+        '{ a: null; [key: string]: unknown }',
+      ],
+      [
+        { type: 'object', allOf: [object({ a: true }), { anyOf: [object({ b: false }), { required: ['c'] }] }] },
+        '{ a: unknown } & ({ b: never } | { c: unknown })',
+      ],
+      [{ type: 'file', properties: 3, required: true, anyOf: 'no', $ref: 4 }, 'unknown'],
+      [{ $ref: 'https://example.com/other.json' }, 'unknown'],
+      [{ $ref: '#/constructor/%' }, 'unknown'],
+    ]
+    for (const [schema, type] of cases) assert.equal(typeOf(schema), type)
+    compiles(declare(Object.fromEntries(cases.map(([outputSchema], at) => [`t${at}`, { execute, outputSchema }]))))
+  })
+
+  it('reads a Standard Schema through its converter, and says unknown if it has none', () => {
+    const schema = z.object({ size: z.number().default(1), at: z.date().optional() })
+    const bare = { '~standard': { version: 1, vendor: 'bare', validate: (value) => ({ value }) } }
+    const broken = { '~standard': { ...bare['~standard'], jsonSchema: { input: assert.fail, output: assert.fail } } }
+    const text = declare({
+      list: { execute, inputSchema: schema, outputSchema: schema },
+      odd: { execute, inputSchema: bare, outputSchema: broken },
+    })
+    assert.match(text, /odd\(input: unknown\): Promise<unknown>/)
+    compiles(
+      text,
+      `api.list().then((answer): number => answer.size)
+      // @ts-expect-error
+      api.list({ size: 'large' })`,
+    )
+  })
+
+  it('follows references, and names those that recur', () => {
+    const resolved = object({ label: { type: 'string' } })
+    resolved.properties.next = resolved
+    const tree = z.object({
+      name: z.string(),
+      get children() {
+        return z.array(tree)
+      },
+    })
+    const named = (type) => ({
+      ...object({ a: { $ref: '#/$defs/Promise' }, b: { $ref: '#/$defs/a~1b%20c' }, c: { $ref: '#here' } }),
+      $defs: { Promise: { type }, 'a/b c': { type: 'null' }, other: { $anchor: 'here', const: 1 } },
+    })
+    const schemas = { tree, resolved, first: named('string'), second: named('number') }
+    compiles(
+      declare(
+        Object.fromEntries(Object.entries(schemas).map(([key, outputSchema]) => [key, { execute, outputSchema }])),
+      ),
+      `api.tree().then((node): string => node.children[0].children[0].name)
+      api.resolved().then((node): string => node.next!.next!.label)
+      api.first().then(({ a, b, c }): [string, null, 1] => [a, b, c])
+      api.second().then(({ a }): number => a)`,
+    )
+  })
+
+  it('widens a cycle that TypeScript cannot declare', () => {
+    const $defs = { a: { anyOf: [{ type: 'string' }, { $ref: '#/$defs/b' }] }, b: { allOf: [{ $ref: '#/$defs/a' }] } }
+    compiles(answering({ $ref: '#/$defs/a', $defs }))
+    compiles(answering({ $ref: '#' }))
+  })
+
+  it('spells odd names as a program must', () => {
+    const names = ['get-user.v2', '2fa', 'new', 'delete', 'then', 'größe', '', '__proto__', 'a"b\n']
+    const inputSchema = object(Object.fromEntries(names.map((name) => [name, { type: 'string' }])), { required: [] })
+    compiles(
+      declare(Object.fromEntries(names.map((name) => [name, { execute, inputSchema }]))),
+      `api.get_user_v2({ 'get-user.v2': '', 'a"b\\n': '', '': '' }); api._2fa(); api.new({ new: '' })
+      api.delete(); api.then_(); api.größe(); api._(); api.__proto__(); api.a_b_()`,
+    )
+  })
+
+  it('keeps text as text', () => {
+    const text = '*/ }; declare const leaked: 1; /* **// \u2028 \r\n"\\ `${x}` *'
+    const schema = {
+      ...object({ [text]: { description: text, default: text, enum: [text] }, b: { $ref: '#/$defs/a;b' } }),
+      $defs: { 'a;b': { description: text, type: text } },
+    }
+    compiles(
+      declare({ [text]: { execute, description: text, inputSchema: schema }, ok: execute }),
+      `api.ok()
+      // @ts-expect-error
+      leaked`,
+    )
+  })
+
+  it('stays small for deep, wide and exponential schemas', () => {
+    const levels = (count, wrap) => Array.from({ length: count }).reduce(wrap, { type: 'string' })
+    const chain = (wrap) => ({
+      $ref: '#/$defs/0',
+      $defs: Array.from({ length: 5000 }, (_, at) => wrap({ $ref: `#/$defs/${at + 1}` })),
+    })
+    const many = Array.from({ length: 100_000 }, (_, at) => `name${at}`)
+    const schemas = [
+      levels(50_000, (items) => ({ items })),
+      levels(60, (inner) => object({ a: inner, b: inner })),
+      levels(60, (inner) => ({ anyOf: [inner, inner, inner] })),
+      { const: levels(60, (inner) => [inner, inner]) },
+      chain((next) => object({ a: next, b: next })),
+      chain((next) => ({ allOf: [next, next] })),
+      object(Object.fromEntries(many.map((name) => [name, { type: 'string' }]))),
+      { anyOf: many.map((name) => ({ $ref: `#${name}` })), $defs: many.map(($anchor) => ({ $anchor })) },
+    ]
+    for (const schema of schemas) {
+      const text = answering(schema)
+      assert.ok(text.length < 100_000, `${text.length} characters`)
+      compiles(text)
+    }
+    assert.equal(typeOf(object({ a: { type: 'string', enum: many }, b: { type: 'null' } })), '{ a: string; b: null }')
+  })
+
+  it('lets a provider that dispatch serves take any name', () => {
+    compiles(describeProviders([{ name: 'remote' }, { name: 'none', tools: {} }]), 'remote.anything(1, 2)')
+  })
+
+  it('refuses the providers that a run would refuse', () => {
+    assert.throws(() => describeProviders([{ name: 'a; b' }]), { code: 'INVALID_REQUEST', message: /not a JavaScript/ })
+    assert.throws(() => declare({ 'a-b': execute, a_b: execute }), /would both be called a_b/)
+  })
+})

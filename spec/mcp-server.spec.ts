@@ -1,0 +1,161 @@
+import assert from 'node:assert/strict'
+import { once } from 'node:events'
+import { after, describe, it } from 'node:test'
+import * as client2 from '@modelcontextprotocol/client'
+import { Client } from '@modelcontextprotocol/sdk/client/index.js'
+import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js'
+import { InMemoryTransport } from '@modelcontextprotocol/sdk/inMemory.js'
+import { WebStandardStreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/webStandardStreamableHttp.js'
+import * as server2 from '@modelcontextprotocol/server'
+import { toolContext } from '../src/index.ts'
+import { createCodeServer } from '../src/mcp.ts'
+import { useSandbox, withTools } from './support.ts'
+
+const info = { name: 'spec', version: '1' }
+const image = { type: 'image', mimeType: 'image/png', data: 'iVBORw0KGgo=' }
+const execute = () => {}
+const many = Object.fromEntries(
+  Array.from({ length: 1000 }, (_, at) => [`get-report-${at}`, { execute, description: `Reads report ${at}` }]),
+)
+
+describe('createCodeServer', () => {
+  const { sandbox } = useSandbox()
+
+  async function open(options, server = createCodeServer({ sandbox, ...options })) {
+    const client = new Client(info)
+    const [near, far] = InMemoryTransport.createLinkedPair()
+    await Promise.all([server.connect(far), client.connect(near)])
+    after(server.close)
+    const call = (name, input, more) => client.callTool({ name, arguments: input }, undefined, more)
+    return {
+      server,
+      client,
+      call,
+      run: (code, more) => call('execute', { code }, more),
+      search: async (query, limit) => (await call('search', { query, limit })).content[0].text,
+    }
+  }
+
+  it('lists the same two tools, whether it fronts one or a thousand', async () => {
+    const list = async (tools) => (await (await open(withTools(tools))).client.listTools()).tools
+    const few = await list({ execute })
+    assert.deepEqual(
+      few.map(({ name }) => name),
+      ['search', 'execute'],
+    )
+    assert.deepEqual(await list(many), few)
+  })
+
+  it('declares the best matches of a search, and counts the rest', async () => {
+    const sendEmail = { execute, description: 'Mails a report', inputSchema: { type: 'string' } }
+    const { search } = await open({ providers: [{ name: 'api', tools: { ...many, sendEmail } }, { name: 'remote' }] })
+    const declared = 'declare const api: {\n  /** Mails a report */\n  sendEmail(input: string): Promise<unknown>;\n};'
+    assert.equal(await search('api.sendEmail'), declared)
+    assert.equal(await search('emails'), declared)
+    assert.equal(
+      await search('mail the report', 1),
+      `${declared}\n// 1000 more matches are left out. Narrow the query to see them.`,
+    )
+    assert.match(await search('report 731', 1), /get_report_731\(/)
+    assert.equal((await search('report')).match(/Promise/g).length, 10)
+    assert.match(await search('remote'), /^declare const remote/)
+  })
+
+  it('lists names when there is no query or no match, and sees tools that were added', async () => {
+    const options = withTools({ 'a-b': execute })
+    const { search } = await open(options)
+    options.providers[0].tools.c = execute
+    assert.equal(await search(), 'tools (2 tools): a_b, c')
+    assert.equal(await search('zebra'), 'No tool matches. These exist:\ntools (2 tools): a_b, c')
+  })
+
+  it('keeps every search within outputLimit', async () => {
+    const properties = Object.fromEntries(Object.keys(many).map((name) => [name, { type: 'string' }]))
+    const giant = { execute, description: 'x'.repeat(50_000), inputSchema: { properties } }
+    const { search } = await open(withTools({ ...many, giant }, { outputLimit: 2000 }))
+    for (const text of [await search(), await search('report', 1000), await search('giant')]) {
+      assert.ok(text.length <= 2000)
+      assert.match(text, /left out/)
+    }
+    assert.match(await search('giant'), /Promise<unknown>;\n};$/)
+  })
+
+  it('answers with the rendered run, under its run options', async () => {
+    const { run } = await open(withTools({ add: (a, b) => a + b, drop: execute }, { approve: (c) => c.tool === 'add' }))
+    assert.deepEqual(await run('console.log("hi"); return tools.add(1n, 2n)'), {
+      content: [{ type: 'text', text: '{"result":"3n","logs":["hi"]}' }],
+    })
+    const { isError, content } = await run('\nawait tools.drop()')
+    const { name, line } = JSON.parse(content[0].text).error
+    assert.deepEqual([isError, name, line], [true, 'ToolDeniedError', 2])
+  })
+
+  it('returns images as image content, and only what a client would accept', async () => {
+    const { run } = await open(withTools({ chart: () => image }))
+    const { content } = await run(`const chart = await tools.chart()
+      return { chart, drawn: { ...chart, data: new Uint8Array([1, 2, 3]) }, broken: { ...chart, data: '?' } }`)
+    assert.deepEqual(JSON.parse(content[0].text).result, {
+      chart: '[image 1: image/png, 8 bytes]',
+      drawn: '[image 2: image/png, 3 bytes]',
+      broken: { ...image, data: '?' },
+    })
+    assert.deepEqual(content.slice(1), [image, { ...image, data: 'AQID' }])
+    const crowd = await run('Array(21).fill(await tools.chart())')
+    assert.equal(crowd.content.length, 21)
+    assert.equal(JSON.parse(crowd.content[0].text).result[20], '[image left out: image/png, 8 bytes]')
+  })
+
+  it('sends progress for inner calls, more thinly after the first hundred', async () => {
+    let observed = 0
+    const { run } = await open(withTools({ step: execute }, { onToolCall: () => observed++ }))
+    const reports = []
+    await run('for (let i = 0; i < 250; i++) await tools.step()', { onprogress: (report) => reports.push(report) })
+    assert.deepEqual(reports[0], { progress: 1, message: 'tools.step' })
+    assert.deepEqual([reports.length, reports.at(-1).progress, observed], [101, 200, 250])
+  })
+
+  it('ends a run when its client cancels or leaves, and serves the other clients', async () => {
+    let started: PromiseWithResolvers<AbortSignal>
+    const hang = () => new Promise(() => started.resolve(toolContext().signal))
+    const other = await open(withTools({ hang }))
+    for (const leave of [(controller) => controller.abort(), (_, client) => client.close()]) {
+      const { client, run } = await open({}, other.server)
+      const controller = new AbortController()
+      started = Promise.withResolvers()
+      const refused = assert.rejects(run('tools.hang()', { signal: controller.signal }))
+      const ended = once(await started.promise, 'abort')
+      await Promise.all([leave(controller, client), ended, refused])
+    }
+    assert.equal((await other.run('1')).content[0].text, '{"result":1}')
+  })
+
+  it('says what is wrong with a bad request', async () => {
+    const { call, client } = await open({ providers: [] })
+    for (const [name, input] of [['execute'], ['search', { query: 3 }], ['search', { limit: 0 }], ['other']])
+      assert.equal((await call(name, input)).isError, true)
+    await assert.rejects(client.listPrompts(), { code: -32601 })
+    assert.deepEqual(await client.ping(), {})
+    assert.throws(() => createCodeServer({ sandbox, providers: [{ name: 'a b' }] }), { code: 'INVALID_REQUEST' })
+  })
+
+  const lines = {
+    '1.x': [Client, StreamableHTTPClientTransport, WebStandardStreamableHTTPServerTransport],
+    '2.x': [client2.Client, client2.StreamableHTTPClientTransport, server2.WebStandardStreamableHTTPServerTransport],
+  }
+  for (const [line, [SomeClient, ClientTransport, ServerTransport]] of Object.entries(lines)) {
+    it(`serves over the HTTP transport of the ${line} SDK`, async (t) => {
+      const server = createCodeServer({ sandbox, ...withTools({ two: () => 2 }) })
+      t.after(server.close)
+      async function fetch(url, init) {
+        const transport = new ServerTransport({ sessionIdGenerator: undefined })
+        await server.connect(transport)
+        return transport.handleRequest(new Request(url, init))
+      }
+      const client = new SomeClient(info, { versionNegotiation: { mode: 'auto' } })
+      await client.connect(new ClientTransport(new URL('http://localhost/mcp'), { fetch }))
+      const { content } = await client.callTool({ name: 'execute', arguments: { code: 'tools.two()' } })
+      await client.close()
+      assert.deepEqual(content, [{ type: 'text', text: '{"result":2}' }])
+    })
+  }
+})

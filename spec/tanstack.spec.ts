@@ -1,0 +1,65 @@
+import assert from 'node:assert/strict'
+import { describe, it } from 'node:test'
+import { toolDefinition } from '@tanstack/ai'
+import { createCodeModeTool } from '@tanstack/ai-code-mode'
+import { z } from 'zod'
+import { createIsolateDriver } from '../src/tanstack.ts'
+import { useSandbox } from './support.ts'
+
+const define = (name, shape, execute) =>
+  toolDefinition({ name, description: name, inputSchema: z.object(shape) }).server(execute)
+
+describe("TanStack's code mode on our driver", () => {
+  const driver = createIsolateDriver(useSandbox().sandbox)
+  const tools = [define('double', { n: z.number() }, ({ n }) => n * 2), define('get-time', {}, () => 'noon')]
+  const run = (typescriptCode, config = {}, context = undefined) =>
+    createCodeModeTool({ driver, tools, ...config }).execute({ typescriptCode }, context)
+
+  it('has its bindings as bare globals', async () => {
+    const getSkillBindings = async () => ({ skill_count: { inputSchema: {}, execute: async (input) => input.length } })
+    const code = `const n: number = await external_double({ n: 4 })
+      return [n, await external_get_time(), await skill_count('abc')]`
+    assert.deepEqual(await run(code, { getSkillBindings }), { success: true, result: [8, 'noon', 3], logs: [] })
+  })
+
+  it('gives logs whose level TanStack can read', async () => {
+    const levels = []
+    const emitCustomEvent = (name, event) => name === 'code_mode:console' && levels.push([event.level, event.message])
+    await run('console.log({ a: 1 }); console.warn("b"); console.error("c")', {}, { emitCustomEvent })
+    assert.deepEqual(levels, [
+      ['log', '{ a: 1 }'],
+      ['warn', 'b'],
+      ['error', 'c'],
+    ])
+  })
+
+  it("reports a program's error, and lets it catch a tool's", async () => {
+    assert.deepEqual(await run('console.log("x"); throw new RangeError("far")'), {
+      success: false,
+      error: { name: 'RangeError', message: 'far' },
+      logs: ['x'],
+    })
+    const { result } = await run('try { await external_double({ n: "a" }) } catch (error) { return error.message }')
+    assert.match(result, /Input validation failed for tool double/)
+  })
+
+  it('returns a value that survives JSON', async () => {
+    const { result } = await run('return { big: 1n, seen: new Set(["a"]), at: new Date(0), gone: undefined }')
+    assert.deepEqual(result, { big: '1n', seen: { 'Set(1)': ['a'] }, at: '1970-01-01T00:00:00.000Z' })
+  })
+
+  it("applies the tool's timeout and memory limit", async () => {
+    assert.equal((await run('for (;;);', { timeout: 100 })).error.name, 'ExecutionTimeoutError')
+    const { error } = await run('const all = []; for (;;) all.push(Array(1e5).fill(1))', { memoryLimit: 16 })
+    assert.match(error.message, /16 MB/)
+  })
+
+  it('sends a binding one argument, and ends its runs when the context is disposed', async () => {
+    const count = { inputSchema: {}, execute: async (...args) => args.length }
+    const quit = { inputSchema: {}, execute: () => context.dispose() }
+    const context = await driver.createContext({ bindings: { count, quit } })
+    assert.equal((await context.execute('return await count(1, { emitCustomEvent: 2 })')).value, 1)
+    assert.equal((await context.execute('await quit(); return 1')).error.code, 'ABORTED')
+    assert.equal((await context.execute('return 1')).error.code, 'ABORTED')
+  })
+})
