@@ -179,7 +179,7 @@ export function toolSetProvider(name: string, tools: ToolSet): Provider {
  */
 export function createCodeTool(
   options: CodeToolOptions,
-): Tool<{ code: string }, CodeToolOutput, Record<string, unknown> | undefined> {
+): Tool<Record<'code', string>, CodeToolOutput, Record<string, unknown> | undefined> {
   const { sandbox, outputLimit, approve, ...runOptions } = options
   const limit = readOutputLimit(outputLimit)
   const describe = (): string => `${HOW_TO_WRITE}\n\nIts globals:\n\n${describeProviders(runOptions.providers)}`
