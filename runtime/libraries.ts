@@ -7,7 +7,11 @@ export const LIBRARIES = {
   intl: [],
 
   // Text, URLs, events and crypto
+  'web/base64': ['atob', 'btoa'],
+  'web/buffer': ['Buffer'],
   'web/clock': [],
+  'web/clone': ['structuredClone'],
+  'web/crypto': ['crypto', 'Crypto'],
   'web/dom-exception': ['DOMException', 'QuotaExceededError'],
   'web/encoding': ['TextEncoder', 'TextDecoder'],
   'web/encoding-cjk': [],
@@ -26,7 +30,12 @@ export const LIBRARIES = {
     'reportError',
     'onerror',
   ],
+  'web/messaging': ['MessageChannel', 'MessagePort', 'MessageEvent'],
+  'web/navigator': ['navigator', 'Navigator'],
+  'web/performance': ['performance', 'Performance'],
+  'web/subtle': ['SubtleCrypto', 'CryptoKey'],
   'web/url': ['URL', 'URLSearchParams'],
+  'web/url-pattern': ['URLPattern'],
 
   // Streams, bodies and fetch
   'web/blob': ['Blob', 'File'],

@@ -3,6 +3,7 @@ import { apply, bareList, bareRecord, define, max, min, Native, now } from '../s
 import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/protocol.ts'
 import { writeLog } from './console.ts'
 import { ask } from './host.ts'
+import { load } from './loader.ts'
 
 interface Timer {
   id: number
@@ -17,6 +18,7 @@ interface Timer {
 }
 
 const global = globalThis
+const { getOwnPropertyDescriptor } = Object
 const heap = bareList<Timer>()
 const byId = bareRecord<Timer>()
 let lastOrder = 0
@@ -25,7 +27,11 @@ let clock = 0
 let skew = 0
 /** When the host will next wake us. */
 let wakeAt = Infinity
-let report = (error: unknown): void => writeLog('error', ['Uncaught', error])
+let report = (error: unknown): void => {
+  // Assigning `onerror` loads nothing, and a getter there means that nobody has.
+  if (!getOwnPropertyDescriptor(global, 'onerror')?.value) writeLog('error', ['Uncaught', error])
+  else load<typeof import('./web/events.ts')>('web/events').reportError(error)
+}
 
 /** Replaces what happens to a callback's throw. */
 export function onUncaught(handler: (error: unknown) => void): void {

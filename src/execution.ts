@@ -104,7 +104,7 @@ export function startExecution(
   }
 
   async function serveCrypto(call: number, packet: Packet): Promise<void> {
-    cryptoBridge ??= createCryptoBridge()
+    cryptoBridge ??= createCryptoBridge(request.guest.payloadLimit)
     try {
       const { text, bytes } = encode(await cryptoBridge(decode(packet)), {
         what: 'The result',

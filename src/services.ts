@@ -1,5 +1,6 @@
 // What the guest's libraries may ask the engine for and wait on. Each runs on the worker's own thread, so each is quick.
 import { compressBrotli, decompressBrotli } from './brotli.ts'
+import { randomBytes } from './crypto.ts'
 import { LIBRARY_SOURCES } from './runtime.generated.ts'
 import { editUrl, parseUrl } from './url.ts'
 
@@ -11,4 +12,5 @@ export const SERVICES: Record<string, Service> = {
   'brotli-decompress': decompressBrotli,
   'parse-url': parseUrl,
   'edit-url': editUrl,
+  random: randomBytes,
 }

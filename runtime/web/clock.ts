@@ -1,12 +1,16 @@
-// The clock behind `performance` and an event's `timeStamp`. V8's own is coarse and can run backwards.
+// The clock behind `performance` and an event's `timeStamp`. It counts whole milliseconds: a finer one would help a
+// program to time its neighbours.
 import { ask } from '../core.ts'
 
-/** When the program started, on the clock of `Date.now()`. */
-export const timeOrigin = ask<number>('started')
+const { now } = Date
+
+/** The millisecond before the run started, so that every reading is positive. */
+export const timeOrigin = ask<number>('started') - 1
 
 let latest = 0
 
+/** Never runs backwards, even if the system's time does. */
 export function elapsed(): number {
-  latest = Math.max(latest, Date.now() - timeOrigin)
+  latest = Math.max(latest, now() - timeOrigin)
   return latest
 }

@@ -1,12 +1,5 @@
-import {
-  declareInterface,
-  INSPECT,
-  type Inspect,
-  isObject,
-  requireArguments,
-  toScalars,
-  toSequence,
-} from '../interface.ts'
+import { declareInterface, isObject, requireArguments, toScalars, toSequence } from '../interface.ts'
+import { declarePairIterable } from '../pair-iterable.ts'
 import { decodeUtf8 } from '../utf8.ts'
 
 type Pair = [name: string, value: string]
@@ -71,26 +64,6 @@ function matcher(operation: string, args: unknown[]): (pair: Pair) => boolean {
   return (pair) => pair[0] === name && (value === undefined || pair[1] === value)
 }
 
-/** Reads by index, so it sees changes made while it runs. */
-class PairIterator<Item> extends Iterator<Item> {
-  #pairs: () => Pair[]
-  #pick: (pair: Pair) => Item
-  #index = 0
-
-  constructor(pairs: () => Pair[], pick: (pair: Pair) => Item) {
-    super()
-    this.#pairs = pairs
-    this.#pick = pick
-  }
-
-  next(): IteratorResult<Item, undefined> {
-    const pair = this.#pairs()[this.#index]
-    if (!pair) return { value: undefined, done: true }
-    this.#index++
-    return { value: this.#pick(pair), done: false }
-  }
-}
-
 export let attach: (params: URLSearchParams) => Query
 
 export class URLSearchParams {
@@ -99,6 +72,7 @@ export class URLSearchParams {
   declare [Symbol.iterator]: () => Iterator<Pair>
 
   static {
+    declarePairIterable(URLSearchParams, (params) => params.#pairs)
     attach = (params) => ({
       takeChange() {
         if (!params.#changed) return undefined
@@ -165,41 +139,9 @@ export class URLSearchParams {
     this.#changed = true
   }
 
-  #iterate<Item>(pick: (pair: Pair) => Item): PairIterator<Item> {
-    return new PairIterator(() => this.#pairs, pick)
-  }
-
-  entries(): PairIterator<Pair> {
-    return this.#iterate(([name, value]): Pair => [name, value])
-  }
-
-  keys(): PairIterator<string> {
-    return this.#iterate((pair) => pair[0])
-  }
-
-  values(): PairIterator<string> {
-    return this.#iterate((pair) => pair[1])
-  }
-
-  forEach(callback: unknown, receiver?: unknown): void {
-    if (typeof callback !== 'function') throw new TypeError('The callback must be a function.')
-    for (const [name, value] of this.#iterate((pair) => pair)) Reflect.apply(callback, receiver, [value, name, this])
-  }
-
   toString(): string {
     return serialize(this.#pairs)
-  }
-
-  [INSPECT](_depth: number, _options: unknown, inspect: Inspect): string {
-    const pairs = this.#pairs.map(([name, value]) => `${inspect(name)} => ${inspect(value)}`)
-    return pairs.length > 0 ? `URLSearchParams { ${pairs.join(', ')} }` : 'URLSearchParams {}'
   }
 }
 
 declareInterface(URLSearchParams)
-declareInterface({ name: 'URLSearchParams Iterator', prototype: PairIterator.prototype })
-Object.defineProperty(URLSearchParams.prototype, Symbol.iterator, {
-  value: URLSearchParams.prototype.entries,
-  writable: true,
-  configurable: true,
-})
