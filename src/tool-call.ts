@@ -7,7 +7,7 @@ import type { Grant } from './options.ts'
 import { admit, checkPacket, checkSize } from './payload.ts'
 import { type CallMessage, MAX_TEXT } from './protocol.ts'
 import { suggest } from './suggest.ts'
-import { toolContextStorage } from './tool-context.ts'
+import { runAsTool } from './tool-context.ts'
 import { readInput } from './tool-input.ts'
 import type { ToolCall, ToolContext } from './types.ts'
 
@@ -136,9 +136,7 @@ export async function serveToolCall(
         return scope.signal()
       },
     }
-    const value = await toolContextStorage.run(context, () =>
-      local ? local.run(args) : dispatch?.(provider, tool, message.text),
-    )
+    const value = await runAsTool(context, () => (local ? local.run(args) : dispatch?.(provider, tool, message.text)))
     scope.later(() => answer(value))
   } catch (error) {
     finish(asReply(error), { error })

@@ -1,7 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { ToolContext } from './types.ts'
 
-export const toolContextStorage: AsyncLocalStorage<ToolContext> = new AsyncLocalStorage()
+const storage = new AsyncLocalStorage<ToolContext>()
+
+export const runAsTool = (context: ToolContext, tool: () => unknown): unknown => storage.run(context, tool)
 
 /**
  * The call that the current tool is serving. Throws outside a tool.
@@ -15,7 +17,7 @@ export const toolContextStorage: AsyncLocalStorage<ToolContext> = new AsyncLocal
  * ```
  */
 export function toolContext(): ToolContext {
-  const context = toolContextStorage.getStore()
+  const context = storage.getStore()
   if (!context) throw new Error('toolContext() works only inside a tool that a program has called.')
   return context
 }

@@ -1,4 +1,5 @@
 // The public API's types.
+/// <reference lib="esnext.disposable" preserve="true" />
 import type { ErrorCode } from './errors.ts'
 
 /**

@@ -4,6 +4,8 @@ import { createRequire } from 'node:module'
 import { dirname, extname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { unavailable } from './errors.ts'
+// Nothing is imported. This makes a project's tsc emit the worker along with a vendored copy.
+import type {} from './sandbox-worker.ts'
 
 /** Every place a package is looked for from `file`, and where it really is, which differs under pnpm and npm link. */
 function foldersOf(name: string, file: string): { searched: string[]; found: string | undefined } {

@@ -1,0 +1,9 @@
+import { DEFAULTS } from '../lib/adapter-kit.mjs'
+
+export async function start(options, isolation = 'process') {
+  const { timeoutMs, memoryMb, mockOrigin, modules } = { ...DEFAULTS, ...options }
+  const { createSandbox } = await import('../../../dist/index.js')
+  const outbound = mockOrigin ? { hosts: [new URL(mockOrigin).host] } : null
+  const { execute, close } = createSandbox({ isolation, timeout: timeoutMs, memoryLimit: memoryMb, outbound, modules })
+  return { run: (code, tools) => execute({ code, providers: [{ name: 'tools', tools }] }), close }
+}

@@ -1,0 +1,173 @@
+// Uses the package as a stranger would, in empty projects outside the checkout: installed, bundled and vendored.
+import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { delimiter, dirname, join } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { provisionNode } from './provision.mjs'
+
+const root = join(import.meta.dirname, '..')
+const scratch = mkdtempSync(join(tmpdir(), 'isolet-package-'))
+const manifest = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
+const tool = (name: string): string => join(root, 'node_modules/.bin', name)
+const nodes = { 20: provisionNode(20), 24: provisionNode(24), 26: provisionNode(26) }
+type Major = keyof typeof nodes
+
+const [, example = '', printed = ''] =
+  /```ts\n([\s\S]*?)```\s+```text\n([\s\S]*?)```/.exec(readFileSync(join(root, 'README.md'), 'utf8')) ?? []
+assert.ok(example && printed, 'The README must start with an example and its output.')
+
+function run(cwd: string, major: Major, command: string, ...args: string[]): string {
+  // npm hands its own settings to scripts, and a stranger's shell has none of the project's.
+  const own = Object.entries(process.env).filter(
+    ([name]) => !/^npm_(?:package|lifecycle|config_(?:local_)?prefix)/i.test(name),
+  )
+  const env = { ...Object.fromEntries(own), PATH: `${nodes[major]}${delimiter}${process.env.PATH}` }
+  return execFileSync(command, args, { cwd, env, encoding: 'utf8', stdio: 'pipe', timeout: 600_000 })
+}
+
+function project(name: string, major: Major, ...packages: string[]): string {
+  const folder = join(scratch, name)
+  mkdirSync(folder)
+  write(folder, { 'package.json': '{ "private": true, "type": "module" }', 'main.js': example })
+  run(folder, major, 'npm', 'install', ...packages)
+  return folder
+}
+
+function write(folder: string, files: Record<string, string>): void {
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text)
+}
+
+let passed = 0
+function check(what: string, body: () => void): void {
+  body()
+  passed++
+  console.log(`ok  ${what}`)
+}
+
+const prints = (...command: Parameters<typeof run>): void => assert.equal(run(...command), printed)
+const ERROR_ONLY = `import { createSandbox } from 'isolet'\ncreateSandbox().execute({ code: '1' }).then(({ error }) => console.log(error))`
+const tsconfig = (compilerOptions: object, include: string[]): string =>
+  JSON.stringify({ compilerOptions: { strict: true, target: 'es2022', ...compilerOptions }, include })
+
+function checkInstalled(tarball: string): void {
+  const app = project('installed', 24, tarball)
+  const asCommonJs = example.replace(/^import (\{.*\}) from ('.*')$/gm, 'const $1 = require($2)')
+  write(app, { 'main.cjs': `(async () => {\n${asCommonJs}})()`, 'error.js': ERROR_ONLY, 'main.ts': example })
+  const bundle = (entry: string, ...flags: string[]): string =>
+    run(app, 26, tool('esbuild'), entry, '--bundle', '--platform=node', ...flags)
+  bundle('main.js', '--format=esm', '--external:isolet', '--outfile=out/external.js')
+  for (const major of [24, 26] as const) {
+    check(`Node ${major} runs the example by import`, () => prints(app, major, 'node', 'main.js'))
+    check(`Node ${major} runs it by require`, () => prints(app, major, 'node', 'main.cjs'))
+    check(`Node ${major} runs it from a bundle that keeps isolet external`, () =>
+      prints(app, major, 'node', 'out/external.js'),
+    )
+    // Bun prints objects its own way.
+    write(app, {
+      'bun.js': `import { format } from 'node:util'\nconsole.log = (...args) => process.stdout.write(format(...args) + '\\n')\n${example}`,
+    })
+    check(`Bun runs it with workers on Node ${major}`, () => prints(app, major, tool('bun'), 'bun.js'))
+  }
+  for (const [format, file] of [
+    ['esm', 'out/whole.js'],
+    ['cjs', 'out/whole.cjs'],
+  ] as const) {
+    bundle('error.js', `--format=${format}`, `--outfile=${file}`)
+    check(`a bundle (${format}) that lost the worker names the cure`, () =>
+      assert.match(run(app, 26, 'node', file), /^[^\n]*mark the package as external[^\n]*\.\n$/),
+    )
+  }
+  for (const [module, moduleResolution] of [
+    ['nodenext', 'nodenext'],
+    ['esnext', 'bundler'],
+  ]) {
+    write(app, {
+      'wrong.ts': "import { createSandbox } from 'isolet'\n// @ts-expect-error\ncreateSandbox({ timeout: '1' })",
+    })
+    write(app, {
+      'tsconfig.json': tsconfig({ module, moduleResolution, noEmit: true, noImplicitAny: false }, ['*.ts']),
+    })
+    check(`types resolve under ${moduleResolution}`, () => run(app, 26, tool('tsc')))
+  }
+
+  const old = project('old', 20, tarball)
+  write(old, { 'error.js': ERROR_ONLY })
+  check('Node 20 installs it, and reads the cure', () =>
+    assert.match(run(old, 20, 'node', 'error.js'), /^isolet needs Node 24 or later[^\n]*upgrade Node[^\n]*\.\n$/),
+  )
+}
+
+function checkGit(): void {
+  // A repository of the working tree, so that what is checked need not be committed yet.
+  const copy = join(scratch, 'repository')
+  for (const file of run(root, 26, 'git', 'ls-files', '--cached', '--others', '--exclude-standard', '-z')
+    .split('\0')
+    .filter(Boolean)) {
+    mkdirSync(dirname(join(copy, file)), { recursive: true })
+    cpSync(join(root, file), join(copy, file))
+  }
+  for (const args of [
+    ['init'],
+    ['add', '.'],
+    ['-c', 'user.name=check', '-c', 'user.email=check@example.invalid', 'commit', '-m', 'check'],
+  ])
+    run(copy, 26, 'git', ...args)
+  const app = project('from-git', 26, `git+${pathToFileURL(copy)}`)
+  for (const major of [24, 26] as const)
+    check(`Node ${major} runs the example from a git URL`, () => prints(app, major, 'node', 'main.js'))
+}
+
+function checkVendored(tarball: string): void {
+  const dependencies = Object.entries({
+    ...manifest.dependencies,
+    ...manifest.optionalDependencies,
+    '@types/node': manifest.devDependencies['@types/node'],
+  })
+  const app = project('vendored', 24, ...dependencies.map(([name, range]) => `${name}@${range}`))
+  const folder = join(app, 'vendor/isolet')
+  mkdirSync(folder, { recursive: true })
+  run(app, 26, 'tar', '-xzf', tarball, '-C', folder, '--strip-components=2', 'package/src')
+  write(app, { 'main.ts': example.replace("'isolet'", "'./vendor/isolet/index.ts'") })
+  for (const major of [24, 26] as const)
+    check(`Node ${major} runs a vendored copy directly`, () => prints(app, major, 'node', 'main.ts'))
+
+  const adapters = Object.keys(manifest.exports).filter((path) => /^\.\/\w+$/.test(path))
+  for (const adapter of adapters) rmSync(join(folder, `${adapter}.ts`))
+  const strictest = {
+    exactOptionalPropertyTypes: true,
+    noUncheckedIndexedAccess: true,
+    verbatimModuleSyntax: true,
+    noImplicitAny: false,
+  }
+  write(app, {
+    'tsconfig.json': tsconfig(
+      {
+        ...strictest,
+        module: 'nodenext',
+        rewriteRelativeImportExtensions: true,
+        types: ['node'],
+        rootDir: '.',
+        outDir: 'out',
+      },
+      ['main.ts', 'vendor'],
+    ),
+  })
+  check("the project's tsc compiles it without the adapters", () => run(app, 26, tool('tsc')))
+  for (const major of [24, 26] as const)
+    check(`Node ${major} runs the compiled copy`, () => prints(app, major, 'node', 'out/main.js'))
+}
+
+try {
+  run(root, 26, 'npm', 'pack', '--pack-destination', scratch)
+  const tarball = join(scratch, readdirSync(scratch).find((name) => name.endsWith('.tgz')) ?? '')
+  check('publint passes', () => run(root, 26, tool('publint'), 'run', tarball, '--strict'))
+  check('Are The Types Wrong passes', () => run(root, 26, tool('attw'), tarball))
+  checkInstalled(tarball)
+  checkVendored(tarball)
+  checkGit()
+  console.log(`${passed} passed, 0 failed`)
+} finally {
+  rmSync(scratch, { recursive: true, force: true })
+}
