@@ -85,7 +85,7 @@ describe('A worker', () => {
       return (await runScript(body, { entry: pathToFileURL(join(copy, 'dist/index.js')) })).stdout.trim().split('\n')
     }
     for (const error of await errors())
-      assert.match(error, /^The isolated-vm addon did not load .*; run "npm install isolated-vm"/)
+      assert.match(error, /^The isolated-vm addon did not load \(Cannot find module.*; run "npm install isolated-vm"/)
 
     // The real addon, made to ignore one option as an older build does.
     const addon = join(copy, 'node_modules/isolated-vm')

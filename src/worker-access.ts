@@ -11,7 +11,8 @@ import type {} from './sandbox-worker.ts'
 function foldersOf(name: string, file: string): { searched: string[]; found: string | undefined } {
   const searched = (createRequire(file).resolve.paths(name) ?? []).map((folder) => join(folder, name))
   const first = searched.find((folder) => existsSync(folder))
-  return { searched: first ? [first] : [], found: first && realpathSync(first) }
+  // Where it is missing, the worker must be able to learn that, and not merely that it may not look.
+  return { searched: first ? [first] : searched.map((folder) => dirname(folder)), found: first && realpathSync(first) }
 }
 
 /** Node's arguments, up to and including the worker's file. Throws a fault where a bundler has left that file behind. */

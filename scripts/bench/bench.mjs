@@ -30,7 +30,9 @@ const results = Object.fromEntries(peers.map(({ name }) => [name, { samples: {},
 /** One round of one peer. A crash costs only the workload that was running. */
 async function measure(peer) {
   const record = results[peer.name]
-  const add = (metric, values) => (record.samples[metric] ??= []).push(...values)
+  const add = (metric, values) => {
+    record.samples[metric] = [...(record.samples[metric] ?? []), ...values]
+  }
   const pending = [...selected]
   while (pending.length) {
     let ready = false
@@ -52,7 +54,10 @@ async function measure(peer) {
       },
     )
     record.peakMb = Math.max(record.peakMb, peakMb)
-    if (!ready) return void (record.errors.start = `${ended}: ${output.slice(-600)}`)
+    if (!ready) {
+      record.errors.start = `${ended}: ${output.slice(-600)}`
+      return
+    }
     if (pending.length) record.errors[pending.shift()] = `${ended}: ${output.slice(-300)}`
   }
 }

@@ -47,7 +47,10 @@ export function runChild(script, args, { limitMs, onMessage }) {
       for (const { pid } of processTree(child.pid)) kill(pid)
       kill(-child.pid)
     }
-    const interrupt = () => (stop('interrupted'), process.exit(130))
+    const interrupt = () => {
+      stop('interrupted')
+      process.exit(130)
+    }
     const timer = setTimeout(stop, limitMs, `killed after ${limitMs} ms without progress`)
     const watch = setInterval(() => {
       peakMb = Math.max(
@@ -59,7 +62,10 @@ export function runChild(script, args, { limitMs, onMessage }) {
     process.once('SIGINT', interrupt)
     for (const stream of [child.stdout, child.stderr])
       stream.on('data', (chunk) => (output = (output + chunk).slice(-20_000)))
-    child.on('message', (message) => (timer.refresh(), onMessage(message)))
+    child.on('message', (message) => {
+      timer.refresh()
+      onMessage(message)
+    })
     child.on('exit', (code, signal) => {
       clearTimeout(timer)
       clearInterval(watch)

@@ -46,7 +46,7 @@ function crunch() {
   const numbers = Array.from({ length: 300000 }, () => (seed = (seed * 48271) % 2147483647))
   const text = numbers
     .slice(0, 50000)
-    .map((n) => 'user' + n + '@host' + (n % 97) + '.test')
+    .map((n) => `user${n}@host${n % 97}.test`)
     .join(' ')
   numbers.sort((a, b) => a - b)
   let hosts = 0
