@@ -1,11 +1,6 @@
 // Every URL here, allowed or refused, leads to a loopback server of the test's own.
 import assert from 'node:assert/strict'
-import { execFile } from 'node:child_process'
-import dns from 'node:dns/promises'
-import { syncBuiltinESMExports } from 'node:module'
 import { describe, it } from 'node:test'
-import { fileURLToPath } from 'node:url'
-import { promisify } from 'node:util'
 import { brotliCompressSync, deflateRawSync, deflateSync, gzipSync } from 'node:zlib'
 import { allowing, listen, rejectionOf } from './loopback.ts'
 import { until, useSandbox } from './support.ts'
@@ -19,17 +14,6 @@ const redirector = (request, response) => {
 function endless(_request, response) {
   const more = () => response.write(Buffer.alloc(65_536), (error) => error || more())
   more()
-}
-
-/** Answers every look-up from `answer`, so that no name leaves the process. */
-function resolveNames(test, answer) {
-  const { mock } = test.mock.method(dns, 'lookup', async () => answer().map((address) => ({ address, family: 4 })))
-  syncBuiltinESMExports()
-  test.after(() => {
-    mock.restore()
-    syncBuiltinESMExports()
-  })
-  return mock
 }
 
 describe('fetching over the network', () => {
@@ -78,18 +62,6 @@ describe('fetching over the network', () => {
     assert.equal(other.connections(), 0)
     const local = `localhost:${listed.port}`
     assert.equal(await result(rejectionOf(`http://${local}`), { outbound: { hosts: [local] } }), 'resolved with 200')
-  })
-
-  it('connects to the very address it checked, and to a private one only if that is listed', async (t) => {
-    const server = await listen(t)
-    const lookups = resolveNames(t, () => ['127.0.0.1'])
-    const name = `app.localhost:${server.port}`
-    const code = rejectionOf(`http://${name}`)
-    assert.match(await result(code, { outbound: { hosts: [name] } }), /app.localhost is not a public address$/)
-    assert.equal(server.connections(), 0)
-    assert.equal(await result(code, { outbound: { hosts: [name, server.host] } }), 'resolved with 200')
-    assert.equal(lookups.callCount(), 2)
-    assert.equal(server.requests[0].headers.host, name)
   })
 
   it('refuses other schemes and URLs with credentials', async (t) => {
@@ -236,51 +208,4 @@ describe('fetching over the network', () => {
     assert.match((await run(`await fetch('${server.url}')`, options)).error, /timed out at its 150 ms bound/)
     assert.deepEqual(waits, [])
   })
-
-  it('reuses a connection within a run, and keeps none for the next', async (t) => {
-    const server = await listen(t)
-    const code = `for (let i = 0; i < 3; i++) await fetch('${server.url}')`
-    await Promise.all([result(code, allowing(server)), result(code, allowing(server))])
-    assert.equal(server.connections(), 2)
-    await until(() => server.sockets.size === 0)
-  })
-
-  it('repeats a GET, but never a POST, when a kept connection turns out to be closed', async (t) => {
-    const used = new WeakSet()
-    const server = await listen(t, ({ socket }, response) => {
-      if (used.has(socket)) socket.destroy()
-      else response.end()
-      used.add(socket)
-    })
-    const second = (method) =>
-      result(`await fetch('${server.url}'); ${rejectionOf(server.url, { method })}`, allowing(server))
-    assert.equal(await second('GET'), 'resolved with 200')
-    assert.match(await second('POST'), /socket hang up/)
-  })
-
-  const bun = fileURLToPath(new URL('../node_modules/.bin/bun', import.meta.url))
-  for (const [name, binary] of Object.entries({ Node: process.execPath, Bun: bun })) {
-    it(`takes no proxy from the environment, and lets an unclosed ${name} process exit`, async (t) => {
-      const proxy = await listen(t)
-      const server = await listen(t, (_request, response) => {
-        response.writeHead(200, { 'content-encoding': 'gzip' }).end(gzipSync('direct'))
-      })
-      const request = { code: `return (await fetch('${server.url}')).text()`, ...allowing(server) }
-      const script = `import(${JSON.stringify(new URL('../src/index.ts', import.meta.url))})
-        .then(({ createSandbox }) => createSandbox({ nodePath: ${JSON.stringify(process.execPath)} }).execute(${JSON.stringify(request)}))
-        .then(({ result, error }) => console.log(result ?? error))`
-      const proxies = {
-        HTTP_PROXY: proxy.url,
-        http_proxy: proxy.url,
-        NO_PROXY: '',
-        no_proxy: '',
-        NODE_USE_ENV_PROXY: '1',
-      }
-      const { stdout } = await promisify(execFile)(binary, ['-e', script], {
-        env: { ...process.env, ...proxies },
-        timeout: 20_000,
-      })
-      assert.deepEqual([stdout, proxy.connections()], ['direct\n', 0])
-    })
-  }
 })

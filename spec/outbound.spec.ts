@@ -3,142 +3,145 @@ import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createBodyReader } from '../src/body-reader.ts'
+import { responseFromWire } from '../src/http-wire.ts'
 import { resolveOutbound } from '../src/outbound.ts'
 import { allowing, listen, rejectionOf } from './loopback.ts'
 import { inBothModes, until, withTools } from './support.ts'
 
 const URL = 'http://localhost/data'
 
-inBothModes('a run with no outbound', ({ result, failure }) => {
-  it('rejects a fetch with a TypeError named OutboundDisabledError', async (t) => {
-    const server = await listen(t)
-    const { code, name, line } = await failure(`\nawait fetch('${server.url}')`)
-    assert.deepEqual([code, name, line], ['THROWN', 'OutboundDisabledError', 2])
-    assert.equal(await result(`return fetch('${server.url}').catch((error) => error instanceof TypeError)`), true)
-    assert.equal(server.connections(), 0)
-  })
+inBothModes('outbound', ({ sandbox, result, failure }) => {
+  describe('left out', () => {
+    it('rejects a fetch with a TypeError named OutboundDisabledError', async (t) => {
+      const server = await listen(t)
+      const { code, name, line } = await failure(`\nawait fetch('${server.url}')`)
+      assert.deepEqual([code, name, line], ['THROWN', 'OutboundDisabledError', 2])
+      assert.equal(await result(`return fetch('${server.url}').catch((error) => error instanceof TypeError)`), true)
+      assert.equal(server.connections(), 0)
+    })
 
-  it('does not read the request', async (t) => {
-    const { url } = await listen(t)
-    const code = `const request = new Request('${url}', { method: 'POST', body: 'x'.repeat(5000) })
+    it('does not read the request', async (t) => {
+      const { url } = await listen(t)
+      const code = `const request = new Request('${url}', { method: 'POST', body: 'x'.repeat(5000) })
       return [await fetch(request).catch((error) => error.name), request.bodyUsed]`
-    assert.deepEqual(await result(code, { payloadLimit: 1000 }), ['OutboundDisabledError', false])
+      assert.deepEqual(await result(code, { payloadLimit: 1000 }), ['OutboundDisabledError', false])
+    })
+
+    it('still reads data: URLs', async () => {
+      assert.deepEqual(await result(`return (await fetch('data:application/json,[1]')).json()`), [1])
+    })
   })
 
-  it('still reads data: URLs', async () => {
-    assert.deepEqual(await result(`return (await fetch('data:application/json,[1]')).json()`), [1])
-  })
-})
-
-inBothModes('an outbound function', ({ sandbox, result, failure }) => {
-  it('gets a standard Request, and its Response reaches the program', async () => {
-    const outbound = async (request) => {
-      assert.ok(request instanceof Request)
-      const { url, method, redirect, headers } = request
-      const seen = [url, method, redirect, [...headers], await request.text()]
-      return Response.json(seen, { status: 202, statusText: 'Later', headers: { 'x-from': 'host' } })
-    }
-    const code = `const body = ReadableStream.from([new Uint8Array([104]), new Uint8Array([105])])
+  describe('as a function', () => {
+    it('gets a standard Request, and its Response reaches the program', async () => {
+      const outbound = async (request) => {
+        assert.ok(request instanceof Request)
+        const { url, method, redirect, headers } = request
+        const seen = [url, method, redirect, [...headers], await request.text()]
+        return Response.json(seen, { status: 202, statusText: 'Later', headers: { 'x-from': 'host' } })
+      }
+      const code = `const body = ReadableStream.from([new Uint8Array([104]), new Uint8Array([105])])
       const r = await fetch('${URL}#part', { method: 'PUT', body, duplex: 'half', redirect: 'manual', headers: { a: '1', host: 'b' } })
       return [r.status, r.statusText, r.url, r.headers.get('x-from'), await r.json()]`
-    const sent = [URL, 'PUT', 'manual', [['a', '1']], 'hi']
-    assert.deepEqual(await result(code, { outbound }), [202, 'Later', URL, 'host', sent])
-  })
+      const sent = [URL, 'PUT', 'manual', [['a', '1']], 'hi']
+      assert.deepEqual(await result(code, { outbound }), [202, 'Later', URL, 'host', sent])
+    })
 
-  it("fails as a TypeError that has the message and none of the host's stack", async () => {
-    const outbound = () => Promise.reject(new RangeError('not that one'))
-    const { name, error, stack } = await failure(`await fetch('${URL}')`, { outbound })
-    assert.deepEqual([name, error], ['TypeError', 'not that one'])
-    assert.doesNotMatch(stack, /outbound\.spec/)
-  })
+    it("fails as a TypeError that has the message and none of the host's stack", async () => {
+      const outbound = () => Promise.reject(new RangeError('not that one'))
+      const { name, error, stack } = await failure(`await fetch('${URL}')`, { outbound })
+      assert.deepEqual([name, error], ['TypeError', 'not that one'])
+      assert.doesNotMatch(stack, /outbound\.spec/)
+    })
 
-  it('must answer with a Response that can be read', async () => {
-    const used = new Response('x')
-    await used.text()
-    for (const [answer, reason] of [
-      [{ status: 200 }, /did not answer with a Response/],
-      [undefined, /did not answer with a Response/],
-      [Response.error(), /network error/],
-      [used, /already used/],
-      [new Response(ReadableStream.from(['text'])), /not made of bytes/],
-    ])
-      assert.match(await result(rejectionOf(URL), { outbound: () => answer }), reason)
-  })
+    it('must answer with a Response that can be read', async () => {
+      const used = new Response('x')
+      await used.text()
+      for (const [answer, reason] of [
+        [{ status: 200 }, /did not answer with a Response/],
+        [undefined, /did not answer with a Response/],
+        [Response.error(), /network error/],
+        [used, /already used/],
+        [new Response(ReadableStream.from(['text'])), /not made of bytes/],
+      ])
+        assert.match(await result(rejectionOf(URL), { outbound: () => answer }), reason)
+    })
 
-  it("has its request aborted by the program's signal, and by the end of the run", async () => {
-    const signals = []
-    const outbound = ({ signal }) => new Promise(() => signals.push(signal))
-    const tools = {
-      arrived: () => until(() => signals.length === 2),
-      aborted: () => signals.map((each) => each.aborted),
-    }
-    const code = `const controller = new AbortController()
+    it("has its request aborted by the program's signal, and by the end of the run", async () => {
+      const signals = []
+      const outbound = ({ signal }) => new Promise(() => signals.push(signal))
+      const tools = {
+        arrived: () => until(() => signals.length === 2),
+        aborted: () => signals.map((each) => each.aborted),
+      }
+      const code = `const controller = new AbortController()
       const first = fetch('${URL}', { signal: controller.signal }).catch((error) => error.name)
       fetch('${URL}')
       await tools.arrived()
       controller.abort()
       return [await first, await tools.aborted()]`
-    assert.deepEqual(await result(code, withTools(tools, { outbound })), ['AbortError', [true, false]])
-    assert.equal(signals[1].aborted, true)
-  })
+      assert.deepEqual(await result(code, withTools(tools, { outbound })), ['AbortError', [true, false]])
+      assert.equal(signals[1].aborted, true)
+    })
 
-  it('is not called for a signal that has aborted, even while the body was being read', async () => {
-    const code = `const controller = new AbortController()
+    it('is not called for a signal that has aborted, even while the body was being read', async () => {
+      const code = `const controller = new AbortController()
       let cancelled
       const body = new ReadableStream({ pull: () => controller.abort('late'), cancel: (why) => { cancelled = why } })
       const late = fetch('${URL}', { method: 'POST', body, duplex: 'half', signal: controller.signal })
       const early = fetch('${URL}', { signal: AbortSignal.abort('early') })
       return [...(await Promise.allSettled([early, late])).map(({ reason }) => reason), cancelled]`
-    assert.deepEqual(await result(code, { outbound: assert.fail }), ['early', 'late', 'late'])
-  })
+      assert.deepEqual(await result(code, { outbound: assert.fail }), ['early', 'late', 'late'])
+    })
 
-  it('never sees an oversized request, and neither does the network', async (t) => {
-    const server = await listen(t)
-    for (const init of [
-      `{ headers: { big: 'x'.repeat(20_000) } }`,
-      `{ method: 'POST', body: new Uint8Array(20_000) }`,
-      `{ method: 'POST', duplex: 'half', body: new ReadableStream({ pull: (c) => c.enqueue(new Uint8Array(99)) }) }`,
-    ]) {
-      for (const options of [{ outbound: assert.fail }, allowing(server)]) {
-        const { code, error } = await failure(`await fetch('${server.url}', ${init})`, {
-          ...options,
-          payloadLimit: 10_000,
-        })
-        assert.equal(code, 'PAYLOAD_TOO_LARGE')
-        assert.match(error, /^The outbound request is larger/)
+    it('never sees an oversized request, and neither does the network', async (t) => {
+      const server = await listen(t)
+      for (const init of [
+        `{ headers: { big: 'x'.repeat(20_000) } }`,
+        `{ method: 'POST', body: new Uint8Array(20_000) }`,
+        `{ method: 'POST', duplex: 'half', body: new ReadableStream({ pull: (c) => c.enqueue(new Uint8Array(99)) }) }`,
+      ]) {
+        for (const options of [{ outbound: assert.fail }, allowing(server)]) {
+          const { code, error } = await failure(`await fetch('${server.url}', ${init})`, {
+            ...options,
+            payloadLimit: 10_000,
+          })
+          assert.equal(code, 'PAYLOAD_TOO_LARGE')
+          assert.match(error, /^The outbound request is larger/)
+        }
       }
-    }
-    assert.equal(server.connections(), 0)
-  })
+      assert.equal(server.connections(), 0)
+    })
 
-  it('has an endless response cancelled at the limit, which a program may catch', async () => {
-    let cancelled = 0
-    const source = { pull: (controller) => controller.enqueue(new Uint8Array(3)), cancel: () => cancelled++ }
-    const options = { outbound: () => new Response(new ReadableStream(source)), payloadLimit: 10_000 }
-    assert.equal((await failure(`await fetch('${URL}')`, options)).code, 'PAYLOAD_TOO_LARGE')
-    assert.match(await result(rejectionOf(URL), options), /^PayloadTooLargeError: The outbound response/)
-    assert.equal(cancelled, 2)
-  })
+    it('has an endless response cancelled at the limit, which a program may catch', async () => {
+      let cancelled = 0
+      const source = { pull: (controller) => controller.enqueue(new Uint8Array(3)), cancel: () => cancelled++ }
+      const options = { outbound: () => new Response(new ReadableStream(source)), payloadLimit: 10_000 }
+      assert.equal((await failure(`await fetch('${URL}')`, options)).code, 'PAYLOAD_TOO_LARGE')
+      assert.match(await result(rejectionOf(URL), options), /^PayloadTooLargeError: The outbound response/)
+      assert.equal(cancelled, 2)
+    })
 
-  it('pauses the run clock, unless host waits count', async () => {
-    await sandbox.ready()
-    const waits = []
-    const options = { timeout: 400, outbound: () => sleep(550, new Response('slow')) }
-    const code = `return (await fetch('${URL}')).text()`
-    const [paused, counted] = await Promise.all([
-      result(code, { ...options, onHostWaitChanged: ({ waiting }) => waits.push(waiting) }),
-      failure(code, { ...options, countHostWaits: true }),
-    ])
-    assert.deepEqual([paused, waits, counted.code], ['slow', [true, false], 'TIMEOUT'])
-  })
+    it('pauses the run clock, unless host waits count', async () => {
+      await sandbox.ready()
+      const waits = []
+      const options = { timeout: 400, outbound: () => sleep(550, new Response('slow')) }
+      const code = `return (await fetch('${URL}')).text()`
+      const [paused, counted] = await Promise.all([
+        result(code, { ...options, onHostWaitChanged: ({ waiting }) => waits.push(waiting) }),
+        failure(code, { ...options, countHostWaits: true }),
+      ])
+      assert.deepEqual([paused, waits, counted.code], ['slow', [true, false], 'TIMEOUT'])
+    })
 
-  it('counts towards the call limit', async () => {
-    const options = { outbound: () => new Response(), callLimit: 3 }
-    assert.equal((await failure(`for (;;) await fetch('${URL}').catch(() => {})`, options)).code, 'CALL_LIMIT')
+    it('counts towards the call limit', async () => {
+      const options = { outbound: () => new Response(), callLimit: 3 }
+      assert.equal((await failure(`for (;;) await fetch('${URL}').catch(() => {})`, options)).code, 'CALL_LIMIT')
+    })
   })
 })
 
-describe("the caller's side of a fetch", () => {
+describe("the caller's side", () => {
   const { signal } = new AbortController()
 
   it('takes no field of a request on trust', async () => {
@@ -158,6 +161,11 @@ describe("the caller's side of a fetch", () => {
       [{ redirect: 'sideways' }, /redirect/],
     ])
       await assert.rejects(perform({ ...sound, ...change }, signal), { name: 'TypeError', message })
+  })
+
+  it("takes no handler's response on trust", () => {
+    assert.throws(() => responseFromWire({ status: 200, statusText: '', headers: [], body: 'text' }), /not bytes/)
+    assert.throws(() => responseFromWire(undefined), /status/)
   })
 
   it('holds about two limits of bytes however many bodies are arriving', async () => {

@@ -1,10 +1,10 @@
 // One HTTP exchange, made with an address that the policy has seen. Connections belong to one run.
-import { lookup } from 'node:dns/promises'
 import http, { type IncomingMessage } from 'node:http'
 import https from 'node:https'
 import { endpointOf, type HostPolicy, literalAddress } from './host-policy.ts'
 import { MAX_IN_FLIGHT } from './protocol.ts'
 import { isPublicAddress } from './public-address.ts'
+import { createResolver, type Resolver } from './resolver.ts'
 
 export interface Hop {
   url: URL
@@ -32,15 +32,17 @@ const REPEATABLE = new Set(['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE'])
 /** A failure after which the request may be sent again: to the next address, or over a new connection. */
 type Failure = NodeJS.ErrnoException & { retry?: 'next' | 'same' }
 
-async function allowedAddresses(policy: HostPolicy, url: URL): Promise<string[]> {
+async function allowedAddresses(
+  policy: HostPolicy,
+  resolve: Resolver,
+  url: URL,
+  signal: AbortSignal,
+): Promise<string[]> {
   const endpoint = endpointOf(url)
   const refusal = policy.refusal(endpoint)
   if (refusal) throw new Error(refusal)
   const literal = literalAddress(endpoint.host)
-  // IPv4 goes first, since a route to IPv6 is the one more often missing.
-  const found = literal
-    ? [literal]
-    : (await lookup(url.hostname, { all: true })).sort((a, b) => a.family - b.family).map(({ address }) => address)
+  const found = literal ? [literal] : await resolve(url.hostname, signal)
   const allowed = found.filter((address) => isPublicAddress(address) || policy.allowsPrivate(endpoint, address))
   // The message leaves out what the name resolved to, which would map the caller's network.
   if (allowed.length === 0) throw new Error(`${endpoint.host} is not a public address`)
@@ -91,6 +93,7 @@ function sendTo(address: string, last: boolean, hop: Hop, agent: http.Agent, sig
 export function createConnections(policy: HostPolicy): Connections {
   // Agents of our own take no proxy from the environment, and share no socket with another policy.
   const agents = new Map<string, http.Agent>()
+  const resolve = createResolver()
 
   function agentFor({ protocol }: URL): http.Agent {
     const options = { keepAlive: true, timeout: IDLE_TIMEOUT, maxFreeSockets: KEPT_IDLE }
@@ -104,7 +107,7 @@ export function createConnections(policy: HostPolicy): Connections {
 
   return {
     async send(hop, signal) {
-      const addresses = await allowedAddresses(policy, hop.url)
+      const addresses = await allowedAddresses(policy, resolve, hop.url, signal)
       for (;;) {
         const last = addresses.length === 1
         try {

@@ -34,7 +34,8 @@ async function send(state: RequestState, onStop: (stop: (reason: unknown) => voi
   const wire = { url, method: options.method, headers, body, redirect: options.redirect } as RequestWire
   const { answer, cancel } = exchange<ResponseWire>('fetch', wire, WHAT)
   onStop(cancel)
-  return answer
+  // The bridge refuses a fetch outside an invocation with a plain error.
+  return answer.catch((error) => Promise.reject(error.name === 'Error' ? new TypeError(error.message) : error))
 }
 
 export function fetch(input: unknown, init: unknown = undefined): Promise<Response> {
@@ -42,13 +43,13 @@ export function fetch(input: unknown, init: unknown = undefined): Promise<Respon
     const { state, claim } = prepareRequest(input, init)
     const { url, signal, options } = state
     signal?.throwIfAborted()
+    // Ignoring it would pass off an unchecked body as a checked one.
+    if (options.integrity) throw new TypeError('fetch cannot check integrity here. Digest the body with crypto.subtle.')
     if (url.startsWith('data:')) {
       resolve(responseFromWire(load<typeof import('./data-url.ts')>('web/data-url').readDataUrl(url, options.method)))
       return
     }
     if (settings.outbound === 'none') throw disabled()
-    // Ignoring it would pass off an unchecked body as a checked one.
-    if (options.integrity) throw new TypeError('fetch cannot check integrity here. Digest the body with crypto.subtle.')
     claim()
     let stop: ((reason: unknown) => void) | undefined
     const withdraw =

@@ -1,0 +1,58 @@
+// Serves HTTP on loopback from a handler that lives in the sandbox. Set PORT to choose the port.
+import { createServer, type IncomingMessage } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { createSandbox } from 'isolet'
+
+const code = `
+  let visits = 0
+
+  export default {
+    async fetch(request) {
+      const { pathname, searchParams } = new URL(request.url)
+      if (pathname === '/shout') return new Response((await request.text()).toUpperCase())
+      if (pathname !== '/') return new Response('Not found', { status: 404 })
+      return Response.json({ hello: searchParams.get('name') ?? 'world', visits: ++visits })
+    },
+  }
+`
+
+const sandbox = createSandbox({ timeout: 1_000, handlesIdleTimeout: Infinity })
+const outcome = await sandbox.execute({ code, retainHandles: true })
+if (outcome.failure || !outcome.executionId) throw new Error(outcome.error ?? 'The program returned no handler.')
+const { executionId } = outcome
+
+function toRequest(incoming: IncomingMessage): Request {
+  const { method = 'GET', url, headersDistinct } = incoming
+  return new Request(`${origin()}${url}`, {
+    method,
+    headers: Object.entries(headersDistinct).flatMap(([name, values = []]) => values.map((value) => [name, value])),
+    body: method === 'GET' || method === 'HEAD' ? null : incoming,
+    duplex: 'half',
+  })
+}
+
+const server = createServer(async (incoming, outgoing) => {
+  try {
+    const response = await sandbox.invoke({ executionId, request: toRequest(incoming) })
+    const body = await response.bytes()
+    outgoing.statusCode = response.status
+    for (const [name, value] of response.headers) {
+      // The handler is untrusted, so how the message is framed stays this server's decision.
+      if (!['connection', 'content-length', 'transfer-encoding'].includes(name)) outgoing.appendHeader(name, value)
+    }
+    outgoing.end(body)
+  } catch (error) {
+    console.error(error)
+    outgoing.writeHead(502).end('The handler failed.')
+  }
+})
+
+const origin = (): string => `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+server.listen(Number(process.env.PORT ?? 0), '127.0.0.1', () => console.log(`Listening on ${origin()}`))
+
+for (const signal of ['SIGINT', 'SIGTERM']) {
+  process.once(signal, () => {
+    server.close()
+    void sandbox.close()
+  })
+}
