@@ -168,7 +168,7 @@ describe("the caller's side", () => {
     assert.throws(() => responseFromWire(undefined), /status/)
   })
 
-  it('holds about two limits of bytes however many bodies are arriving', async () => {
+  it('holds at most three limits of bytes however many bodies are arriving', async () => {
     const read = createBodyReader('The body', 1000)
     let held = 0
     let most = 0
@@ -182,6 +182,6 @@ describe("the caller's side", () => {
     }
     const bodies = await Promise.all(Array.from({ length: 64 }, () => read(chunks(), 0, new AbortController().signal)))
     assert.deepEqual(new Set(bodies.map(({ length }) => length)), new Set([1000]))
-    assert.ok(most <= 2000 + 64 * 10, `held ${most} bytes`)
+    assert.ok(most <= 3000, `held ${most} bytes`)
   })
 })

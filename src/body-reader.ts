@@ -1,5 +1,6 @@
-// Buffers bodies on the caller's side, each within the limit and all of them within twice that.
+// Buffers bodies on the caller's side, each within the limit and all of them within three times that.
 import { tooLarge } from './errors.ts'
+import { MAX_IN_FLIGHT } from './protocol.ts'
 
 /** Throws a `tooLarge` fault once the body and the `used` bytes of its head pass the limit. */
 export type BodyReader = (chunks: AsyncIterable<unknown>, used: number, signal: AbortSignal) => Promise<Uint8Array>
@@ -41,7 +42,8 @@ export function createBodyReader(what: string, limit: number): BodyReader {
           // A source that never waits would otherwise keep the deadline from firing.
           await new Promise((resolve) => setImmediate(resolve))
         }
-        while (held > limit && !signal.aborted) {
+        // A small body never waits behind the large ones.
+        while (held > limit && size > limit / MAX_IN_FLIGHT && !signal.aborted) {
           favoured ??= blocks
           if (favoured === blocks) break
           await nextChange(signal)
