@@ -30,7 +30,7 @@ export interface Fault {
   message: string
   line?: number
   column?: number
-  stack?: string
+  stack?: string | undefined
 }
 
 /** All that a program learns of something the host threw. */

@@ -64,7 +64,7 @@ export function startExecution(
   }
 
   /** The one way out. With `stopFirst`, the answer waits briefly to learn whether the worker is fit for another run. */
-  function end(answer: Packet & { fault?: Fault }, stopFirst: boolean): void {
+  function end(answer: Packet & { fault?: Fault | undefined }, stopFirst: boolean): void {
     if (ended) return
     ended = true
     clock.stop()

@@ -77,8 +77,8 @@ const POOL_DEFAULTS = {
 } satisfies SandboxOptions
 const WALL_TIMEOUT = 600_000
 
-export type Settings = SandboxOptions &
-  Required<Pick<SandboxOptions, keyof typeof RUN_DEFAULTS | keyof typeof POOL_DEFAULTS | 'workers'>>
+type Defaulted = keyof typeof RUN_DEFAULTS | keyof typeof POOL_DEFAULTS | 'workers'
+export type Settings = SandboxOptions & { [Name in Defaulted]: Exclude<SandboxOptions[Name], undefined> }
 
 /** What one run may reach, fixed when `execute` is called. */
 export interface Grant extends Bounds {
