@@ -4,6 +4,7 @@ import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createBodyReader } from '../src/body-reader.ts'
 import { responseFromWire } from '../src/http-wire.ts'
+import { createSandbox } from '../src/index.ts'
 import { resolveOutbound } from '../src/outbound.ts'
 import { allowing, listen, rejectionOf } from './loopback.ts'
 import { inBothModes, until, withTools } from './support.ts'
@@ -168,8 +169,35 @@ describe("the caller's side", () => {
     assert.throws(() => responseFromWire(undefined), /status/)
   })
 
+  it('stops reading large responses while its worker takes none', async () => {
+    await using sandbox = createSandbox({ payloadLimit: 1_000_000 })
+    await sandbox.ready()
+    const [{ pid }] = sandbox.stats().workers
+    const allAsked = Promise.withResolvers()
+    let asked = 0
+    let pulled = 0
+    async function* chunks() {
+      await allAsked.promise
+      for (let i = 0; i < 90; i++, pulled += 10_000) yield new Uint8Array(10_000)
+    }
+    const outbound = () => {
+      asked++
+      return new Response(ReadableStream.from(chunks()))
+    }
+    const code = `return (await Promise.all(Array.from({ length: 20 }, () => fetch('${URL}')))).length`
+    const outcome = sandbox.execute({ code, outbound })
+    await until(() => asked === 20)
+    process.kill(pid, 'SIGSTOP')
+    allAsked.resolve()
+    await sleep(100)
+    const meanwhile = pulled
+    process.kill(pid, 'SIGCONT')
+    assert.ok(meanwhile <= 4_000_000, `read ${meanwhile} bytes`)
+    assert.equal((await outcome).result, 20)
+  })
+
   it('holds at most three limits of bytes however many bodies are arriving', async () => {
-    const read = createBodyReader('The body', 1000)
+    const { read } = createBodyReader('The body', 1000)
     let held = 0
     let most = 0
     async function* chunks() {

@@ -8,9 +8,13 @@ export type BodyReader = (chunks: AsyncIterable<unknown>, used: number, signal: 
 /** Small chunks are gathered into blocks, since each costs far more memory than its bytes. */
 const CHUNKS_PER_BLOCK = 1024
 
-export function createBodyReader(what: string, limit: number): BodyReader {
+export function createBodyReader(
+  what: string,
+  limit: number,
+): { read: BodyReader; holdUntil: (sent: Promise<unknown>) => void } {
   const waiting = new Set<() => void>()
   let held = 0
+  let holds = 0
   /** The one read that may go on while the others hold a limit's worth, so that some read always ends. */
   let favoured: object | undefined
 
@@ -26,7 +30,25 @@ export function createBodyReader(what: string, limit: number): BodyReader {
     })
   }
 
-  return async (chunks, used, signal) => {
+  function wakeAll(): void {
+    for (const wake of waiting) wake()
+  }
+
+  function mustWait(reading: object): boolean {
+    if (holds > 0) return true
+    if (held <= limit) return false
+    favoured ??= reading
+    return favoured !== reading
+  }
+
+  async function holdUntil(sent: Promise<unknown>): Promise<void> {
+    holds++
+    await sent
+    holds--
+    wakeAll()
+  }
+
+  const read: BodyReader = async (chunks, used, signal) => {
     const blocks: Uint8Array[] = []
     const recent: Uint8Array[] = []
     let size = 0
@@ -43,11 +65,7 @@ export function createBodyReader(what: string, limit: number): BodyReader {
           await new Promise((resolve) => setImmediate(resolve))
         }
         // A small body never waits behind the large ones.
-        while (held > limit && size > limit / MAX_IN_FLIGHT && !signal.aborted) {
-          favoured ??= blocks
-          if (favoured === blocks) break
-          await nextChange(signal)
-        }
+        while (size > limit / MAX_IN_FLIGHT && !signal.aborted && mustWait(blocks)) await nextChange(signal)
         signal.throwIfAborted()
       }
       signal.throwIfAborted()
@@ -55,9 +73,11 @@ export function createBodyReader(what: string, limit: number): BodyReader {
     } finally {
       held -= size
       if (favoured === blocks) favoured = undefined
-      for (const wake of waiting) wake()
+      wakeAll()
     }
   }
+
+  return { read, holdUntil }
 }
 
 /** A web stream's chunks. The stream is cancelled when the signal aborts or the reading stops early. */

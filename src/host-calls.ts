@@ -22,7 +22,7 @@ interface OpenCall {
 export function createHostCalls(
   scope: CallScope,
   deadline: Deadline,
-  send: (call: number, reply: Reply) => void,
+  send: (call: number, reply: Reply) => unknown,
 ): HostCalls {
   const { grant, runId } = scope
   const { countHostWaits, guest } = grant.request
@@ -34,7 +34,8 @@ export function createHostCalls(
     const entry = open.get(call)
     if (!entry) return
     open.delete(call)
-    send(call, answer)
+    const leaving = send(call, answer)
+    if (entry.fetch && leaving instanceof Promise) grant.outbound.holdUntil?.(leaving)
     if (!entry.waits || --waits > 0) return
     if (!countHostWaits) deadline.resume()
     notify(grant.layers, 'onHostWaitChanged', { runId, waiting: false })

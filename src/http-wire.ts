@@ -69,7 +69,7 @@ export async function requestToWire(request: Request, limit: number, signal: Abo
   if (bodyUsed) throw new TypeError('Its body has already been used.')
   const headers = [...request.headers] as Pairs
   const used = url.length + sizeOfHeaders(headers)
-  const bytes = body && (await createBodyReader('The request', limit)(chunksOf(body, signal), used, signal))
+  const bytes = body && (await createBodyReader('The request', limit).read(chunksOf(body, signal), used, signal))
   return { url, method, headers, body: bytes, redirect }
 }
 

@@ -11,6 +11,8 @@ export interface Outbound {
   mode: GuestSettings['outbound']
   /** `request` is the guest's word for a `RequestWire`. What this throws reaches the guest by name, message and code. */
   perform: (request: unknown, signal: AbortSignal) => Promise<ResponseWire>
+  /** Pauses large downloads, so that finished ones do not pile up behind a slower worker. */
+  holdUntil?: (sent: Promise<unknown>) => void
   /** Closes the connections kept for reuse, at the end of a run or an invocation. */
   release?: () => void
 }
@@ -20,9 +22,9 @@ type Send = (request: RequestWire, read: BodyReader, signal: AbortSignal) => Pro
 const DISABLED: Outbound = { mode: 'none', perform: () => Promise.reject(OUTBOUND_DISABLED) }
 
 /** Every failure but a limit's is a `TypeError`, as the standard has it. */
-function guard(send: Send, limit: number): Outbound['perform'] {
-  const read = createBodyReader('The outbound response', limit)
-  return async (request, signal) => {
+function guard(send: Send, limit: number): Pick<Outbound, 'perform' | 'holdUntil'> {
+  const { read, holdUntil } = createBodyReader('The outbound response', limit)
+  const perform: Outbound['perform'] = async (request, signal) => {
     try {
       return await send(readRequestWire(request), read, signal)
     } catch (error) {
@@ -32,6 +34,7 @@ function guard(send: Send, limit: number): Outbound['perform'] {
       throw { ...info, name: 'TypeError', code: info.code === 'PAYLOAD_TOO_LARGE' ? undefined : info.code }
     }
   }
+  return { perform, holdUntil }
 }
 
 function overNetwork(policy: HostPolicy, limit: number): Outbound {
@@ -42,7 +45,7 @@ function overNetwork(policy: HostPolicy, limit: number): Outbound {
     client ??= createNativeFetch(policy)
     return client.fetch(request, read, signal)
   }
-  return { mode: 'native', perform: guard(send, limit), release: () => client?.release() }
+  return { mode: 'native', ...guard(send, limit), release: () => client?.release() }
 }
 
 /** Throws an `invalid` fault for a bad setting. */
@@ -56,5 +59,5 @@ export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: n
     signal.addEventListener('abort', () => request)
     return responseToWire(await setting(request), url, read, signal)
   }
-  return { mode: 'function', perform: guard(send, payloadLimit) }
+  return { mode: 'function', ...guard(send, payloadLimit) }
 }

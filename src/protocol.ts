@@ -137,7 +137,8 @@ export type FromEngine =
 /** One engine as the pool sees it, in a process or inline. */
 export interface Link {
   pid: number | undefined
-  send: (message: ToEngine) => void
+  /** Returns a promise for a reply that has to wait in this process, which resolves once it has left. */
+  send: (message: ToEngine) => unknown
   kill: (reason: string) => void
 }
 

@@ -126,7 +126,7 @@ function keep(
           reject(toError(asFault(error, (message) => fault('THROWN', message, 'TypeError'))))
         }
       }
-      const reply = (call: number, answer: Packet & { thrown: boolean }): void =>
+      const reply = (call: number, answer: Packet & { thrown: boolean }): unknown =>
         send({ type: 'reply', id, call, ...answer })
       const invocation: Invocation = {
         turn: beginTurn({ grant, runId, signal, what: "The handler's response", reply, onEnd }),

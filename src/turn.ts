@@ -29,7 +29,7 @@ export interface TurnOptions {
   signal: AbortSignal | undefined
   /** Names the answer in a refusal. */
   what: string
-  reply: (call: number, reply: Reply) => void
+  reply: (call: number, reply: Reply) => unknown
   onEnd: (ending: Ending) => void
 }
 

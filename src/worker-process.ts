@@ -94,6 +94,8 @@ function connect(child: ChildProcessWithoutNullStreams, events: LinkEvents): Lin
     pid: child.pid,
     send(message) {
       for (const part of toFrame(message)) child.stdin?.write(part)
+      const waits = message.type === 'reply' && child.stdin?.writableNeedDrain
+      return waits ? new Promise((resolve) => child.stdin.write('', resolve)) : undefined
     },
     kill,
   }
