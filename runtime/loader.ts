@@ -1,5 +1,5 @@
 import { bareRecord, define, defineProperty } from '../src/intrinsics.ts'
-import { ask } from './host.ts'
+import { ask, post, settings } from './host.ts'
 import { LIBRARIES } from './libraries.ts'
 
 type Exports = Record<string, unknown>
@@ -8,6 +8,7 @@ type Factory = (require: (name: string) => unknown, module: { exports: Exports }
 // biome-ignore lint/security/noGlobalEval: evaluates only our own bundles
 const evaluate = globalThis.eval
 const loaded = bareRecord<{ exports: Exports }>()
+const used = bareRecord<boolean>()
 const global = globalThis
 
 /** Lets the libraries import the core that is already running. */
@@ -17,6 +18,11 @@ export function shareCore(core: object): void {
 
 /** A library's exports. Type it at the call: `load<typeof import('./x.ts')>('x')`. */
 export function load<Library>(name: keyof typeof LIBRARIES): Library {
+  // Until there are settings there is no run, and the engine is loading this ahead of one.
+  if (settings && !used[name]) {
+    used[name] = true
+    post('used', name)
+  }
   let module = loaded[name]
   if (!module) {
     module = { exports: {} }

@@ -3,7 +3,7 @@ import { createRequire } from 'node:module'
 import type IsolatedVM from 'isolated-vm'
 import { describeError, needsNewerNode, unavailable } from './errors.ts'
 import { probeEngine } from './probes.ts'
-import { CORE_SOURCE } from './runtime.generated.ts'
+import { CORE_SOURCE, WARM_UP_SOURCE } from './runtime.generated.ts'
 
 export interface Addon {
   ivm: typeof IsolatedVM
@@ -29,7 +29,7 @@ async function load(): Promise<Addon> {
   const ivm = requireAddon()
   const probed = probeEngine(ivm)
   probed.catch(() => {})
-  const snapshot = ivm.Isolate.createSnapshot([{ code: CORE_SOURCE, filename: 'isolet:core' }])
+  const snapshot = ivm.Isolate.createSnapshot([{ code: CORE_SOURCE, filename: 'isolet:core' }], WARM_UP_SOURCE)
   await probed
   return { ivm, snapshot }
 }

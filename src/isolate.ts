@@ -2,6 +2,7 @@
 import type IsolatedVM from 'isolated-vm'
 import type { Addon } from './addon.ts'
 import { describeError } from './errors.ts'
+import { LIBRARY_SOURCES } from './runtime.generated.ts'
 
 export interface GuestEvents {
   onPost: (
@@ -23,6 +24,8 @@ export interface Guest {
   isolate: IsolatedVM.Isolate
   context: IsolatedVM.Context
   memoryLimit: number
+  /** The lazy libraries that its program has used. */
+  libraries: string[]
   listen: (events: GuestEvents) => void
   /** Queues a task in the guest. An `ArrayBuffer` argument is moved, not copied. */
   tell: (kind: string, ...args: unknown[]) => void
@@ -31,8 +34,10 @@ export interface Guest {
   dispose: () => Promise<void>
 }
 
-export async function createGuest({ ivm, snapshot }: Addon, memoryLimit: number): Promise<Guest> {
+/** Synchronous calls are safe until a program runs, and spare three trips to another thread. */
+export function createGuest({ ivm, snapshot }: Addon, memoryLimit: number): Guest {
   let events: GuestEvents | undefined
+  const libraries: string[] = []
   // No `importModuleDynamically`: it resolves a guest promise with an addon handle, which a `then` getter can catch.
   const isolate = new ivm.Isolate({
     memoryLimit,
@@ -41,20 +46,21 @@ export async function createGuest({ ivm, snapshot }: Addon, memoryLimit: number)
     onCatastrophicError: () => events?.onLost(),
   })
   const post: GuestEvents['onPost'] = (kind, first, text, bytes, provider, tool) =>
-    events?.onPost(kind, first, text, bytes, provider, tool)
+    kind === 'used' ? libraries.push(first) : events?.onPost(kind, first, text, bytes, provider, tool)
   const ask: GuestEvents['onAsk'] = (service, first, second, third) => {
     // A throw would carry the host's stack into the guest.
     try {
-      return [events?.onAsk(service, first, second, third)]
+      return [service === 'library' ? LIBRARY_SOURCES[first] : events?.onAsk(service, first, second, third)]
     } catch (error) {
       return describeError(error).message
     }
   }
-  const context = await isolate.createContext()
+  const context = isolate.createContextSync()
   const callbacks = [new ivm.Callback(post, { ignored: true }), new ivm.Callback(ask)]
-  const receive = await context.evalClosure('return __connect($0, $1)', callbacks, { result: { reference: true } })
+  const receive = context.evalClosureSync('return __connect($0, $1)', callbacks, { result: { reference: true } })
   const onGone = (): void => events?.onLost()
-  const gone = receive.apply(undefined, ['lifeline'], { result: { promise: true } }).then(onGone, onGone)
+  const lifeline = receive.applySync(undefined, ['lifeline'], { result: { promise: true } }) as Promise<unknown>
+  const gone = lifeline.then(onGone, onGone)
 
   const move = (value: unknown): unknown =>
     value instanceof ArrayBuffer
@@ -65,6 +71,7 @@ export async function createGuest({ ivm, snapshot }: Addon, memoryLimit: number)
     isolate,
     context,
     memoryLimit,
+    libraries,
     listen(given) {
       events = given
     },

@@ -1,13 +1,11 @@
 // What the guest's libraries may ask the engine for and wait on. Each runs on the worker's own thread, so each is quick.
 import { compressBrotli, decompressBrotli } from './brotli.ts'
 import { randomBytes } from './crypto.ts'
-import { LIBRARY_SOURCES } from './runtime.generated.ts'
 import { editUrl, parseUrl } from './url.ts'
 
 export type Service = (first: never, second: never, third: never) => unknown
 
 export const SERVICES: Record<string, Service> = {
-  library: (name: string) => LIBRARY_SOURCES[name],
   'brotli-compress': compressBrotli,
   'brotli-decompress': decompressBrotli,
   'parse-url': parseUrl,

@@ -4,13 +4,17 @@ import { ask } from '../core.ts'
 
 const { now } = Date
 
-/** The millisecond before the run started, so that every reading is positive. */
-export const timeOrigin = ask<number>('started') - 1
-
+let origin: number | undefined
 let latest = 0
+
+/** The millisecond before the run started, so that every reading is positive. */
+export function timeOrigin(): number {
+  origin ??= ask<number>('started') - 1
+  return origin
+}
 
 /** Never runs backwards, even if the system's time does. */
 export function elapsed(): number {
-  latest = Math.max(latest, now() - timeOrigin)
+  latest = Math.max(latest, now() - timeOrigin())
   return latest
 }

@@ -11,7 +11,7 @@ export class Performance extends EventTarget {
   }
 
   get timeOrigin(): number {
-    return timeOrigin
+    return timeOrigin()
   }
 
   now(): number {
@@ -19,7 +19,7 @@ export class Performance extends EventTarget {
   }
 
   toJSON(): { timeOrigin: number } {
-    return { timeOrigin }
+    return { timeOrigin: timeOrigin() }
   }
 }
 

@@ -109,7 +109,7 @@ export class Event {
   }
 
   get timeStamp(): number {
-    return Math.max(0, this.#state.created - load<typeof import('../clock.ts')>('web/clock').timeOrigin)
+    return Math.max(0, this.#state.created - load<typeof import('../clock.ts')>('web/clock').timeOrigin())
   }
 
   get cancelBubble(): boolean {
