@@ -21,12 +21,11 @@ function handlerIn(result: unknown): Handler | undefined {
   return typeof fetch === 'function' ? (request) => apply(fetch, result, [request]) : undefined
 }
 
-/** `setUp` runs the providers' source and returns the program. */
-export async function main(setUp: () => Promise<Program>): Promise<void> {
+export async function main(program: Program): Promise<void> {
   if (started) return
   started = true
   try {
-    const result = await (await setUp())()
+    const result = await program()
     if (!endOfRun()) return
     handler = settings.retainHandles ? handlerIn(result) : undefined
     if (handler) succeed(undefined, '', true)

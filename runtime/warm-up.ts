@@ -5,7 +5,7 @@ type Receive = (kind: string, ...args: unknown[]) => unknown
 
 const guest = globalThis as unknown as {
   __connect: (post: () => void, ask: () => unknown[]) => Receive
-  __isolet: { main: (setUp: () => Promise<() => Promise<unknown>>) => void; call: (value: unknown) => unknown }
+  __isolet: { main: (program: () => Promise<unknown>) => void; call: (value: unknown) => unknown }
   tools: { echo: (value: unknown) => Promise<unknown> }
   console: { log: (text: string) => void }
 }
@@ -17,9 +17,9 @@ const receive = guest.__connect(
 const providers = [{ name: 'tools', tools: [['echo', 'echo']], positionalArgs: true }]
 receive('lifeline')
 receive('start', JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }))
-guest.__isolet.main(async () => async () => {
+guest.__isolet.main(async () => {
   guest.console.log('')
   const answer = guest.tools.echo({ list: [1] })
-  receive('reply', 1, false, '{"result":{}}')
+  receive('reply', 1, 'value', '{}')
   return guest.__isolet.call(await answer)
 })

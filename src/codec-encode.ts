@@ -49,15 +49,17 @@ export interface EncodeOptions {
 
 interface Walk {
   options: EncodeOptions
+  inline: boolean
   maxDepth: number
   /** A lower bound on the encoded size, so that a huge value is refused before it is copied. */
   size: number
   members: number
-  /** `toJSON` on the shared prototypes is a patch, not a value's own choice, and is ignored. */
+  /** The shared prototypes have a `toJSON` or a field. Neither is a value's own choice, so both are ignored. */
   patched: boolean
-  ancestors: unknown[]
-  path: (string | number)[]
-  binaries: Uint8Array[]
+  /** By depth. */
+  ancestors: Record<number, unknown>
+  path: Record<number, string | number>
+  binaries: Uint8Array[] | undefined
   binarySize: number
 }
 
@@ -72,7 +74,7 @@ const DIGIT_BOUND = 10n ** BigInt(MAX_DIGITS)
 const OMITTED = Symbol()
 
 function refuse({ options }: Walk, fault: Fault): never {
-  throw options.refuse ? options.refuse(fault) : fault
+  throw hasOwn(options, 'refuse') && options.refuse ? options.refuse(fault) : fault
 }
 
 function charge(walk: Walk, members: number): void {
@@ -92,20 +94,16 @@ function reject(walk: Walk, depth: number, problem: string, cure: string): never
 }
 
 function enter(walk: Walk, value: object, depth: number): void {
-  // A cycle always gets deep, so ordinary data is spared the search.
-  if (depth >= 4) {
-    for (let i = 0; i < depth; i++) if (walk.ancestors[i] === value) rejectCycle(walk, value, depth)
+  const { ancestors } = walk
+  ancestors[depth] = value
+  // A cycle repeats along the path, so sooner or later a value meets itself at half its depth.
+  if (depth < walk.maxDepth && (depth === 0 || ancestors[depth >> 1] !== value)) return
+  for (let at = 1; at <= depth; at++) {
+    for (let i = 0; i < at; i++) {
+      if (ancestors[i] === ancestors[at]) reject(walk, at, 'has a circular reference', 'Remove the cycle.')
+    }
   }
-  if (depth >= walk.maxDepth) reject(walk, depth, `is nested more than ${MAX_DEPTH} levels deep`, 'Flatten it.')
-  walk.ancestors[depth] = value
-}
-
-function rejectCycle(walk: Walk, value: object, depth: number): never {
-  walk.ancestors[depth] = value
-  let repeat = depth
-  for (let at = depth; at > 0; at--)
-    for (let i = 0; i < at; i++) if (walk.ancestors[i] === walk.ancestors[at]) repeat = at
-  reject(walk, repeat, 'has a circular reference', 'Remove the cycle.')
+  reject(walk, depth, `is nested more than ${MAX_DEPTH} levels deep`, 'Flatten it.')
 }
 
 function tagged(kind: string, contents?: unknown): Fields {
@@ -139,24 +137,31 @@ function prepareList(walk: Walk, list: unknown[], depth: number, mustCopy: boole
   return copy ?? list
 }
 
-/** Returns `fields` itself where it is already JSON. */
-function prepareFields(walk: Walk, fields: Fields, depth: number, mustCopy: boolean): Fields {
+function ownFields(fields: Fields): Fields {
+  const copy = bareRecord()
   const names = keys(fields)
-  charge(walk, names.length)
-  let copy = mustCopy ? bareRecord() : undefined
+  for (let i = 0; i < names.length; i++) copy[names[i] as string] = fields[names[i] as string]
+  return copy
+}
+
+/** Returns `given` itself where it is already JSON. Without `mustCopy`, it inherits nothing enumerable. */
+function prepareFields(walk: Walk, given: Fields, depth: number, mustCopy: boolean): Fields {
+  const fields = mustCopy ? ownFields(given) : given
+  let copy = mustCopy ? fields : undefined
   let lookalike = false
-  for (let i = 0; i < names.length; i++) {
-    const name = names[i] as string
+  let count = 0
+  for (const name in fields) {
     const field = fields[name]
     const prepared = prepare(walk, field, name, depth + 1)
-    walk.size += prepared === OMITTED ? 0 : name.length
+    count++
     lookalike ||= name === TAG
-    if (!copy && prepared !== field) {
-      copy = bareRecord()
-      for (let j = 0; j < i; j++) copy[names[j] as string] = fields[names[j] as string]
-    }
-    if (copy && prepared !== OMITTED) copy[name] = prepared
+    if (prepared !== OMITTED) walk.size += name.length
+    if (prepared === field) continue
+    copy ??= ownFields(fields)
+    // JSON leaves out a field that is undefined.
+    copy[name] = prepared === OMITTED ? undefined : prepared
   }
+  charge(walk, count)
   return lookalike ? tagged('Object', copy ?? fields) : (copy ?? fields)
 }
 
@@ -165,7 +170,8 @@ function prepareBinary(walk: Walk, kind: string, source: ArrayBuffer | ArrayBuff
   const length = byteLength(bytes)
   walk.size += length
   charge(walk, 0)
-  if (walk.options.inline) return tagged(kind, toBase64(bytes))
+  if (walk.inline) return tagged(kind, toBase64(bytes))
+  walk.binaries ??= bareList()
   walk.binaries[walk.binaries.length] = bytes
   walk.binarySize += length
   return tagged(kind, length)
@@ -188,10 +194,8 @@ function prepareCollection(walk: Walk, kind: 'Map' | 'Set', collection: object, 
 
 /** An error's stack stays behind: it may name the host's files. */
 function prepareError(walk: Walk, error: Fields, depth: number): Fields {
-  const fields = bareRecord()
-  const names = keys(error)
-  for (let i = 0; i < names.length; i++)
-    if (names[i] !== 'stack') fields[names[i] as string] = error[names[i] as string]
+  const fields = ownFields(error)
+  delete fields.stack
   fields.name = Native.String(error.name)
   fields.message = Native.String(error.message)
   return tagged('Error', prepareFields(walk, fields, depth, false))
@@ -263,7 +267,7 @@ function prepare(walk: Walk, value: unknown, key: string | number, depth: number
 }
 
 function joinBinaries({ binaries, binarySize }: Walk): ArrayBuffer | undefined {
-  if (binaries.length === 0) return undefined
+  if (!binaries) return undefined
   const joined = new Native.Uint8Array(binarySize)
   for (let i = 0, offset = 0; i < binaries.length; i++) {
     copyBytes(joined, binaries[i] as Uint8Array, offset)
@@ -272,19 +276,24 @@ function joinBinaries({ binaries, binarySize }: Walk): ArrayBuffer | undefined {
   return bufferOf(joined)
 }
 
+function isPatched(): boolean {
+  for (const _ in objectPrototype) return true
+  return 'toJSON' in arrayPrototype || 'toJSON' in objectPrototype
+}
+
 /** Throws a `TypeError` with the path for a value that cannot cross, and a fault for one past the limit. */
-export function encode(value: unknown, given: EncodeOptions): Packet {
-  // With no prototype, an option left out cannot be supplied by a patch.
-  const options = { __proto__: null, ...given } as EncodeOptions
+export function encode(value: unknown, options: EncodeOptions): Packet {
   const walk: Walk = {
     options,
-    maxDepth: MAX_DEPTH + (options.wrapped ? 1 : 0),
+    // An option that was left out must not be supplied by a patched prototype.
+    inline: hasOwn(options, 'inline') && options.inline === true,
+    maxDepth: MAX_DEPTH + (hasOwn(options, 'wrapped') && options.wrapped ? 1 : 0),
     size: 0,
     members: 0,
-    patched: 'toJSON' in arrayPrototype || 'toJSON' in objectPrototype,
-    ancestors: bareList(),
-    path: bareList(),
-    binaries: bareList(),
+    patched: isPatched(),
+    ancestors: bareRecord(),
+    path: bareRecord(),
+    binaries: undefined,
     binarySize: 0,
   }
   const prepared = prepare(walk, value, '', 0)

@@ -69,7 +69,9 @@ export async function createEngine(port: Port, usualLimit: number, onBuried: () 
       occupied.add(guest)
       executions.set(id, startExecution(hostFor(id, guest), guest, id, request, spent))
     } catch (error) {
-      const fault = unavailable(`No isolate could be made (${describeError(error).message}); lower memoryLimit or the load.`)
+      const fault = unavailable(
+        `No isolate could be made (${describeError(error).message}); lower memoryLimit or the load.`,
+      )
       port.send({ type: 'done', id, retained: false, text: '', fault })
     }
   }

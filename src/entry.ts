@@ -20,9 +20,13 @@ export function entrySource(program: Program, providers: ProviderSpec[]): string
     program.callsRequire && '__isolet.provideRequire()',
     program.importsDynamically && importCall(''),
   ]
-  // Imports are hoisted, so they can stand last, where they move no line.
-  return `"use strict";void __isolet.main(async()=>{const $__program=async()=>{
+  const setUp = extras.filter(Boolean).join('\n;')
+  const [open, close] = setUp
+    ? ['const $__program=(async function(){', `});${setUp}\n;return await $__program()`]
+    : ['', '']
+  // V8 compiles a function in parentheses at once, and so parses it once. Imports are hoisted, so they can stand
+  // last, where they move no line.
+  return `"use strict";void __isolet.main((async function(){${open}
 ${program.source}
-};${extras.filter(Boolean).join('\n;')}
-;return $__program});${program.imports.map(({ declaration }) => declaration).join('\n;')}`
+${close}}));${program.imports.map(({ declaration }) => declaration).join('\n;')}`
 }

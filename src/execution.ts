@@ -95,12 +95,13 @@ export function startExecution(
     host.send({ type: 'done', id, retained: true, ...answer })
   }
 
-  function forward(call: number, pauses: boolean): { id: number; call: number; spent: number } {
+  /** Returns the time spent so far, for the caller's side to count on from. */
+  function openCall(call: number, pauses: boolean): number {
     if (pauses && !request.countHostWaits) {
       waits.add(call)
       clock.enterWait()
     }
-    return { id, call, spent: clock.spent() || 0 }
+    return clock.spent() || 0
   }
 
   async function serveCrypto(call: number, packet: Packet): Promise<void> {
@@ -110,18 +111,26 @@ export function startExecution(
         what: 'The result',
         limit: request.guest.payloadLimit,
       })
-      guest.tell('reply', call, false, text, bytes)
+      guest.tell('reply', call, 'value', text, bytes)
     } catch (error) {
-      guest.tell('reply', call, true, JSON.stringify(describeError(error)))
+      guest.tell('reply', call, 'thrown', JSON.stringify(describeError(error)))
     }
   }
 
   const onPost: GuestEvents['onPost'] = (kind, first, text, bytes, provider, tool) => {
     if (ended) return
-    if (kind === 'call') host.send({ type: 'call', ...forward(first, true), provider, tool, text, bytes })
+    if (kind === 'call')
+      host.send({ type: 'call', id, call: first, spent: openCall(first, true), provider, tool, text, bytes })
     else if (kind === 'done') onDone(first, { text, bytes })
     else if (kind === 'fetch')
-      host.send({ type: 'fetch', ...forward(first, request.guest.outbound === 'function'), text, bytes })
+      host.send({
+        type: 'fetch',
+        id,
+        call: first,
+        spent: openCall(first, request.guest.outbound === 'function'),
+        text,
+        bytes,
+      })
     else if (kind === 'cancel') host.send({ type: 'cancel', id, call: first })
     else if (kind === 'crypto') cryptoWork = serveCrypto(first, { text, bytes })
     else if (kind === 'import') void launcher.importModule(first)
@@ -156,8 +165,8 @@ export function startExecution(
       restartClock()
       guest.tell('invoke', message.text, message.bytes)
     } else {
+      guest.tell('reply', message.call, message.form, message.text, message.bytes)
       if (waits.delete(message.call)) clock.leaveWait()
-      guest.tell('reply', message.call, message.thrown, message.text, message.bytes)
     }
   }
 }

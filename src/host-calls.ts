@@ -4,8 +4,8 @@ import type { Deadline } from './deadline.ts'
 import { type Fault, fault, tooManyCalls } from './errors.ts'
 import { notify } from './observers.ts'
 import { admit } from './payload.ts'
-import { type CallMessage, type FetchMessage, MAX_IN_FLIGHT } from './protocol.ts'
-import { type CallScope, type Reply, serveToolCall, thrownReply } from './tool-call.ts'
+import { type CallMessage, type FetchMessage, MAX_IN_FLIGHT, type Reply } from './protocol.ts'
+import { type CallScope, serveToolCall, thrownReply } from './tool-call.ts'
 
 export interface HostCalls {
   /** Returns the fault that ends the run, if this call is one too many. */
@@ -53,7 +53,7 @@ export function createHostCalls(
     try {
       const response = await grant.outbound.perform(admit(message, 'The outbound request', limit), signal)
       scope.later(() =>
-        attempt(() => ({ thrown: false, ...encode(response, { what: 'The outbound response', limit }) })),
+        attempt(() => ({ form: 'value', ...encode(response, { what: 'The outbound response', limit }) })),
       )
     } catch (error) {
       attempt(() => thrownReply(error))

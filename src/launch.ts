@@ -41,6 +41,8 @@ export function createLauncher(guest: Guest, request: RunRequest): Launcher {
   }
 
   async function start(): Promise<void> {
+    // First, so that the isolate's thread wakes and sets up while this one parses.
+    guest.tell('start', JSON.stringify(request.guest))
     const compiled = await compileProgram(guest, request.code)
     program = compiled
     const source = entrySource(compiled, request.guest.providers)
@@ -48,7 +50,6 @@ export function createLauncher(guest: Guest, request: RunRequest): Launcher {
       throw entrySyntaxFault(error, request.code, compiled)
     }
     if (compiled.callsRequire) await modules().defineCommonJs()
-    guest.tell('start', JSON.stringify(request.guest))
     // A script needs no linking, which saves a program without imports three trips to the isolate's thread.
     if (!compiled.isModule) await guest.context.eval(source, ENTRY_ORIGIN).catch(refused)
     else {

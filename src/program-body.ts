@@ -144,8 +144,8 @@ export function buildBody(text: string, found: Survey): Body {
       const { expression } = node
       const calls =
         expression.type === 'Identifier' ? !runsItself(expression.name) : FUNCTIONS.includes(expression.type)
-      insert(node.start, `return await ${calls ? '__isolet.call' : ''}(`)
-      insert(beforeSemicolon(node), ')')
+      insert(node.start, `return await ${calls ? '__isolet.call(' : ''}(`)
+      insert(beforeSemicolon(node), calls ? '))' : ')')
       // With the parenthesis there, the next statement no longer ends this one.
       if (text[node.end - 1] !== ';') insert(node.end, ';')
     }

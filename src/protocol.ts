@@ -97,12 +97,15 @@ export interface ResponseWire {
   redirected: boolean
 }
 
+/** An envelope is `{ result }` or `{ error }`, and what is thrown is an `ErrorInfo`. */
+export type ReplyForm = 'value' | 'envelope' | 'thrown'
+export type Reply = Packet & { form: ReplyForm }
+
 /** `id` names an execution on one worker, and `call` one of its calls. `spent` is the run clock, in ms. */
 export type ToEngine =
   | { type: 'run'; id: number; spent: number; request: RunRequest }
   | ({ type: 'invoke'; id: number } & Packet)
-  // A thrown reply's text is an ErrorInfo.
-  | ({ type: 'reply'; id: number; call: number; thrown: boolean } & Packet)
+  | ({ type: 'reply'; id: number; call: number } & Reply)
   | { type: 'end'; id: number }
   | { type: 'ping' }
 

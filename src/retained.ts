@@ -5,7 +5,7 @@ import { COMPLETED_MESSAGE, describeError, type Fault, fault, invalid, isFault, 
 import { requestToWire, responseFromWire } from './http-wire.ts'
 import { createLogSink } from './logs.ts'
 import type { Grant } from './options.ts'
-import { type Link, MAX_DELAY, type RunMessage } from './protocol.ts'
+import { type Link, MAX_DELAY, type Reply, type RunMessage } from './protocol.ts'
 import { thrownReply } from './tool-call.ts'
 import { aborted, beginTurn, type Ending, type Turn } from './turn.ts'
 import type { InvokeRequest } from './types.ts'
@@ -126,8 +126,7 @@ function keep(
           reject(toError(asFault(error, (message) => fault('THROWN', message, 'TypeError'))))
         }
       }
-      const reply = (call: number, answer: Packet & { thrown: boolean }): unknown =>
-        send({ type: 'reply', id, call, ...answer })
+      const reply = (call: number, answer: Reply): unknown => send({ type: 'reply', id, call, ...answer })
       const invocation: Invocation = {
         turn: beginTurn({ grant, runId, signal, what: "The handler's response", reply, onEnd }),
       }

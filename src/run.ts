@@ -42,7 +42,7 @@ export function createRun({ id, runId, grant, pool, handles, onResult }: RunCont
     runId,
     signal: grant.signal,
     what: "The run's answer",
-    reply: (call, reply) => send?.({ type: 'reply', id, call, ...reply }),
+    reply: (call, { form, text, bytes }) => send?.({ type: 'reply', id, call, form, text, bytes }),
     onEnd,
   })
 

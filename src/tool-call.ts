@@ -1,18 +1,14 @@
 // Serves one tool call: resolve the name, validate, approve, execute. The guest's word is taken for none of it.
 import { encode } from './codec-encode.ts'
-import type { Packet } from './codec-format.ts'
 import { COMPLETED_MESSAGE, describeError, type ErrorInfo } from './errors.ts'
 import { notify } from './observers.ts'
 import type { Grant } from './options.ts'
 import { admit, checkPacket, checkSize } from './payload.ts'
-import { type CallMessage, MAX_TEXT } from './protocol.ts'
+import { type CallMessage, MAX_TEXT, type Reply } from './protocol.ts'
 import { suggest } from './suggest.ts'
 import { runAsTool } from './tool-context.ts'
 import { readInput } from './tool-input.ts'
-import type { ToolCall, ToolContext } from './types.ts'
-
-/** A thrown reply's text is an `ErrorInfo`; any other's is the envelope. */
-export type Reply = Packet & { thrown: boolean }
+import type { ToolCall } from './types.ts'
 
 export interface CallScope {
   grant: Grant
@@ -28,8 +24,8 @@ function errorText(error: unknown): string {
   return JSON.stringify({ ...info, message: info.message.slice(0, MAX_TEXT) })
 }
 
-export const thrownReply = (error: unknown): Reply => ({ thrown: true, text: errorText(error) })
-const failedReply = (error: unknown): Reply => ({ thrown: false, text: `{"error":${errorText(error)}}` })
+export const thrownReply = (error: unknown): Reply => ({ form: 'thrown', text: errorText(error) })
+const failedReply = (error: unknown): Reply => ({ form: 'envelope', text: `{"error":${errorText(error)}}` })
 
 function notFound({ providers }: Grant, provider: string, tool: string): ErrorInfo {
   const granted = providers.get(provider)
@@ -98,13 +94,14 @@ export async function serveToolCall(
     const what = `The answer of ${label}`
     let outcome: Reply
     try {
-      if (dispatch) outcome = { thrown: false, text: typeof value === 'string' ? value : '' }
-      else {
+      if (dispatch) {
+        outcome = { form: 'envelope', text: typeof value === 'string' ? value : '' }
+        checkPacket(outcome, what, limit)
+      } else {
         const { text, bytes } = encode(value, { what, limit })
-        checkSize({ text, bytes }, what, limit)
-        outcome = { thrown: false, text: value === undefined ? '{}' : `{"result":${text}}`, bytes }
+        outcome = { form: 'value', text, bytes }
+        checkSize(outcome, what, limit)
       }
-      if (dispatch) checkPacket(outcome, what, limit)
     } catch (error) {
       finish(thrownReply(error), { error })
       return
@@ -115,11 +112,12 @@ export async function serveToolCall(
 
   // A tool's failure is an answer. What goes wrong around it, a dispatch's throw included, is thrown at the program.
   let asReply = thrownReply
+  const what = `The tool call ${label}`
   try {
-    checkSize(message, `The tool call ${label}`, limit, Buffer.byteLength(provider + message.tool))
-    if (dispatch && !guarded && !observed) checkPacket(message, `The tool call ${label}`, limit)
+    checkSize(message, what, limit, Buffer.byteLength(provider + message.tool))
+    if (dispatch && !guarded && !observed) checkPacket(message, what, limit)
     else if (local || dispatch) {
-      const sent = admit(message, `The tool call ${label}`, limit)
+      const sent = admit(message, what, limit)
       args = Array.isArray(sent) && granted?.spec.positionalArgs ? sent : [sent]
     }
     asReply = failedReply
@@ -128,15 +126,8 @@ export async function serveToolCall(
     if (guarded) await approve(scope, { provider, tool, args })
     if (scope.isOver()) throw new Error(COMPLETED_MESSAGE)
     if (dispatch) asReply = thrownReply
-    const context: ToolContext = {
-      runId,
-      provider,
-      tool,
-      get signal() {
-        return scope.signal()
-      },
-    }
-    const value = await runAsTool(context, () => (local ? local.run(args) : dispatch?.(provider, tool, message.text)))
+    const call = { runId, provider, tool, signal: scope.signal }
+    const value = await runAsTool(call, () => (local ? local.run(args) : dispatch?.(provider, tool, message.text)))
     scope.later(() => answer(value))
   } catch (error) {
     finish(asReply(error), { error })

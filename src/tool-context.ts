@@ -1,9 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { ToolContext } from './types.ts'
 
-const storage = new AsyncLocalStorage<ToolContext>()
+/** The signal is made only if a tool asks, which most never do. */
+type Call = Omit<ToolContext, 'signal'> & { signal: () => AbortSignal }
 
-export const runAsTool = (context: ToolContext, tool: () => unknown): unknown => storage.run(context, tool)
+const storage = new AsyncLocalStorage<Call>()
+
+export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.run(call, tool)
 
 /**
  * The call that the current tool is serving. Throws outside a tool.
@@ -17,7 +20,7 @@ export const runAsTool = (context: ToolContext, tool: () => unknown): unknown =>
  * ```
  */
 export function toolContext(): ToolContext {
-  const context = storage.getStore()
-  if (!context) throw new Error('toolContext() works only inside a tool that a program has called.')
-  return context
+  const call = storage.getStore()
+  if (!call) throw new Error('toolContext() works only inside a tool that a program has called.')
+  return { ...call, signal: call.signal() }
 }

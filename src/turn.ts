@@ -7,8 +7,7 @@ import { createHostCalls } from './host-calls.ts'
 import type { Grant } from './options.ts'
 import { pace } from './pace.ts'
 import { admit } from './payload.ts'
-import type { DoneMessage, RunMessage } from './protocol.ts'
-import type { Reply } from './tool-call.ts'
+import type { DoneMessage, Reply, RunMessage } from './protocol.ts'
 
 /** `fromEngine` is false where the caller's side ended the turn, and the isolate may still be at work. */
 export type Ending = { value?: unknown; fault?: Fault; retained: boolean; fromEngine: boolean }
