@@ -1,29 +1,39 @@
 // Writes src/runtime.generated.ts, then dist/. `--runtime` stops after the first, which is all the specs read.
-import { existsSync } from 'node:fs'
 import { readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { $ } from 'bun'
-import { build } from 'esbuild'
+import { build, type Plugin } from 'esbuild'
 import { bundleRuntime } from './bundle-runtime.ts'
 
-const ENTRIES = ['index', 'sandbox-worker', 'ai', 'mcp', 'codemode', 'tanstack']
+const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack']
+
+/** Importing `node:fs` as an ES module loads all of its lazy parts, which adds to every start. */
+const quickBuiltins: Plugin = {
+  name: 'quick-builtins',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^node:(?:fs|url|child_process|net)$/ }, ({ path }) => ({ path, namespace: 'builtin' }))
+    onLoad({ filter: /./, namespace: 'builtin' }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule('${path}')`,
+    }))
+  },
+}
 
 process.chdir(join(import.meta.dir, '..'))
 await Bun.write('src/runtime.generated.ts', await bundleRuntime())
 
 if (!Bun.argv.includes('--runtime')) {
   await rm('dist', { recursive: true, force: true })
+  // The caller's side loads on an older Node too, if only to say what to install.
+  const common = { outdir: 'dist', bundle: true, platform: 'node', format: 'esm', target: 'node20' } as const
   await build({
-    entryPoints: ENTRIES.map((name) => `src/${name}.ts`).filter(existsSync),
-    outdir: 'dist',
-    bundle: true,
+    ...common,
+    entryPoints: ENTRIES.map((name) => `src/${name}.ts`),
     splitting: true,
     packages: 'external',
-    platform: 'node',
-    format: 'esm',
-    // The caller's side loads on an older Node too, if only to say what to install.
-    target: 'node20',
+    plugins: [quickBuiltins],
   })
+  // One file, acorn included, since every file a worker loads adds to its start.
+  await build({ ...common, entryPoints: ['src/sandbox-worker.ts'], minify: true, plugins: [quickBuiltins] })
   await $`tsc --noEmit false --noCheck --declaration --emitDeclarationOnly --rootDir src --outDir dist`
   // tsc leaves `.ts` specifiers in declarations, and dist has no such files.
   for (const name of await readdir('dist')) {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict'
 import { spawnSync } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { after, describe, it } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
@@ -59,6 +59,22 @@ describe('A worker', () => {
     assert.ok(readFileSync(attempts).length < 8)
     fakeNode('broken', `exec ${process.execPath} "$@"`)
     await until(async () => (await sandbox.execute({ code: '1' })).result === 1)
+  })
+
+  it('finds its packages through links, past a nearer node_modules', async () => {
+    for (const links of [['node_modules'], ['node_modules/isolated-vm', 'node_modules/acorn']]) {
+      const project = join(scratch, `linked-${links.length}`)
+      cpSync(join(root, 'src'), join(project, 'app/src'), { recursive: true })
+      mkdirSync(join(project, 'app/node_modules'))
+      writeFileSync(join(project, 'package.json'), '{ "type": "module" }')
+      for (const link of links) {
+        mkdirSync(dirname(join(project, link)), { recursive: true })
+        symlinkSync(join(root, link), join(project, link))
+      }
+      const entry = pathToFileURL(join(project, 'app/src/index.ts'))
+      const { stdout } = await runScript("console.log(await createSandbox().execute({ code: '1' }))", { entry })
+      assert.equal(stdout, '{ result: 1, logs: [] }\n')
+    }
   })
 
   it('names the cure for a missing or old Node', async () => {

@@ -7,12 +7,14 @@ import { unavailable } from './errors.ts'
 // Nothing is imported. This makes a project's tsc emit the worker along with a vendored copy.
 import type {} from './sandbox-worker.ts'
 
-/** Every place a package is looked for from `file`, and where it really is, which differs under pnpm and npm link. */
-function foldersOf(name: string, file: string): { searched: string[]; found: string | undefined } {
+/** The paths that Node touches to load a package from `file`, ending with where it really is, if it is anywhere. */
+function pathsTo(name: string, file: string): string[] {
   const searched = (createRequire(file).resolve.paths(name) ?? []).map((folder) => join(folder, name))
-  const first = searched.find((folder) => existsSync(folder))
-  // Where it is missing, the worker must be able to learn that, and not merely that it may not look.
-  return { searched: first ? [first] : searched.map((folder) => dirname(folder)), found: first && realpathSync(first) }
+  const found = searched.find((folder) => existsSync(folder))
+  if (!found) return searched
+  // Under pnpm the package is a link; in some checkouts all of node_modules is.
+  const linkedFolder = realpathSync(dirname(found)) === dirname(found) ? [] : [dirname(found)]
+  return [...searched.slice(0, searched.indexOf(found) + 1), ...linkedFolder, realpathSync(found)]
 }
 
 /** Node's arguments, up to and including the worker's file. Throws a fault where a bundler has left that file behind. */
@@ -24,12 +26,12 @@ export function workerArguments(): string[] {
       "isolet's worker file is missing, most likely because isolet was bundled; mark the package as external in your bundler.",
     )
   }
-  const addon = foldersOf('isolated-vm', file)
-  const loader = addon.found ? [foldersOf('node-gyp-build', join(addon.found, 'package.json'))] : []
-  const packages = [addon, foldersOf('acorn', file), ...loader].flatMap(({ searched, found }) => [
-    ...searched,
-    ...(found ? [found] : []),
-  ])
+  const addon = pathsTo('isolated-vm', file)
+  const packages = [
+    ...addon,
+    ...pathsTo('node-gyp-build', join(addon.at(-1) ?? '', 'package.json')),
+    ...pathsTo('acorn', file),
+  ]
   // The addon's loader looks for this file to tell musl from glibc.
   const readable = new Set([dirname(file), join(dirname(file), '../package.json'), ...packages, '/etc/alpine-release'])
   return [
