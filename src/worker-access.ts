@@ -11,10 +11,12 @@ import type {} from './sandbox-worker.ts'
 function pathsTo(name: string, file: string): string[] {
   const searched = (createRequire(file).resolve.paths(name) ?? []).map((folder) => join(folder, name))
   const found = searched.find((folder) => existsSync(folder))
-  if (!found) return searched
+  // Node extends a grant to a folder's contents only if the folder exists.
+  const missed = searched.slice(0, found ? searched.indexOf(found) : undefined).map((folder) => `${folder}*`)
+  if (!found) return missed
   // Under pnpm the package is a link; in some checkouts all of node_modules is.
   const linkedFolder = realpathSync(dirname(found)) === dirname(found) ? [] : [dirname(found)]
-  return [...searched.slice(0, searched.indexOf(found) + 1), ...linkedFolder, realpathSync(found)]
+  return [...missed, ...linkedFolder, found, realpathSync(found)]
 }
 
 /** Node's arguments, up to and including the worker's file. Throws a fault where a bundler has left that file behind. */
