@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { inBothModes, withTools } from './support.ts'
 
 const ADDON = /Reference|Isolate|Context|ExternalCopy|Callback|Module|Script|Dereference/
@@ -17,6 +18,18 @@ inBothModes('A guest', ({ run, result }) => {
       'function',
       'undefined',
     ])
+  })
+
+  it('finds the same globals whatever libraries the run before it used', async () => {
+    const globals = `Reflect.ownKeys(globalThis).map((key) => String(key) + Object.keys(Object.getOwnPropertyDescriptor(globalThis, key)))`
+    await result('1')
+    const before = await result(globals)
+    await result(
+      `for (const key of Reflect.ownKeys(globalThis)) globalThis[key]; URL.prototype.left = performance.now(); 0`,
+    )
+    // The spare isolate loads those libraries in a lull.
+    await sleep(300)
+    assert.deepEqual(await result(`[${globals}, URL.prototype.left]`), [before, undefined])
   })
 
   it('has nothing of Node, by name or through a constructor', async () => {

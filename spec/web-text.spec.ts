@@ -46,11 +46,20 @@ describe('text and bytes in a program', () => {
     assert.deepEqual(decoded[0], ['😀', '😀', '\ufeff😀', '😀'])
   })
 
+  it('are the same when they are long enough for the host to convert', async () => {
+    const [, text] = await likeNode((attempt) => {
+      const bytes = new TextEncoder().encode(`-\ufeff${'é😀\ud800'.repeat(300)}`).subarray(1, -1)
+      const strict = attempt(() => new TextDecoder('utf-8', { fatal: true }).decode(bytes))
+      return [bytes.buffer.byteLength, new TextDecoder().decode(bytes), strict]
+    })
+    assert.equal(text, 'é😀\ufffd'.repeat(300))
+  })
+
   it('survive a round trip at a size that takes many chunks', async () => {
-    const code = `const text = 'aé€😀'.repeat(50_000)
+    const code = `const text = 'aé€😀'.repeat(1_000_000)
       const bytes = new TextEncoder().encode(text)
       return [bytes.length, new TextDecoder().decode(bytes) === text, atob(btoa('é'.repeat(50_000))).length]`
-    assert.deepEqual(await result(code), [500_000, true, 50_000])
+    assert.deepEqual(await result(code), [10_000_000, true, 50_000])
   })
 
   it('are decoded from the legacy encodings, even when a provider has taken the name Buffer', async () => {

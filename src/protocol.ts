@@ -14,6 +14,9 @@ export const LINE_COST = 26
 /** Characters of an error's message or stack, and of a provider's or tool's name, that cross. */
 export const MAX_TEXT = 65_536
 
+/** Characters or bytes of UTF-8 that the engine converts for a guest: some milliseconds' worth. */
+export const MAX_HOST_TEXT = 4 * 1024 * 1024
+
 export type LogLevel = 'log' | 'warn' | 'error'
 
 export interface ProviderSpec {

@@ -1,6 +1,7 @@
 // What the guest's libraries may ask the engine for and wait on. Each runs on the worker's own thread, so each is quick.
 import { compressBrotli, decompressBrotli } from './brotli.ts'
 import { randomBytes } from './crypto.ts'
+import { MAX_HOST_TEXT } from './protocol.ts'
 import { editUrl, parseUrl } from './url.ts'
 
 export type Service = (first: never, second: never, third: never) => unknown
@@ -10,5 +11,8 @@ export const SERVICES: Record<string, Service> = {
   'brotli-decompress': decompressBrotli,
   'parse-url': parseUrl,
   'edit-url': editUrl,
+  'encode-utf8': (text: string) => new TextEncoder().encode(text),
+  'decode-utf8': (bytes: Uint8Array, fatal: boolean) =>
+    new TextDecoder('utf-8', { fatal, ignoreBOM: true }).decode(bytes.subarray(0, MAX_HOST_TEXT)),
   random: randomBytes,
 }
