@@ -44,7 +44,8 @@ export function defineLazyGlobal(name: string, make: () => unknown): void {
   const get = (): unknown => {
     const value = make()
     try {
-      set(value)
+      // A library that is loaded ahead of a run leaves the globals as every run finds them.
+      if (settings) set(value)
     } catch {
       // A program that froze the global object still gets the value.
     }

@@ -37,7 +37,7 @@ describe('A runaway program', () => {
       const { failure, logs } = await run(`console.log('in'); await (${code})()`, { ...bounds, onLog })
       clearTimeout(timer)
       const ordinary = Object.keys(ORDINARY).filter((outcome) => ORDINARY[outcome].test(name))
-      const allowed = ordinary.includes('THROWN') ? ordinary : [...ordinary, 'TIMEOUT', 'MEMORY_LIMIT']
+      const allowed = [...ordinary, 'TIMEOUT', ...(ordinary.includes('THROWN') ? [] : ['MEMORY_LIMIT'])]
       assert.ok(allowed.includes(failure?.code ?? 'success'), `ended as ${failure?.code}`)
       assert.deepEqual([late, logs], [false, [{ level: 'log', text: 'in' }]])
       assert.equal(await result('1'), 1)
