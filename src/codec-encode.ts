@@ -34,7 +34,7 @@ import {
   typedArrayName,
 } from './intrinsics.ts'
 
-export interface EncodeOptions {
+interface EncodeOptions {
   /** The subject of an error's sentence, such as "The result". */
   what: string
   /** In bytes. */

@@ -14,7 +14,7 @@ export interface Hop {
   body: Uint8Array | null
 }
 
-export interface Connections {
+interface Connections {
   /** Resolves at the response's head. The signal also ends its body. */
   send: (hop: Hop, signal: AbortSignal) => Promise<IncomingMessage>
   release: () => void

@@ -11,7 +11,7 @@ const STUCK_AFTER = 100
 /** Clean-up waits this many ms after an answer. Any sooner and it takes the core that the caller is being woken on. */
 const AFTER_ANSWER = 1
 
-export interface Engine {
+interface Engine {
   receive: (message: ToEngine) => void
   /** The memory limit, in MB, of each isolate that has been given a run and has not yet stopped. */
   limits: () => number[]

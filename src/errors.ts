@@ -63,12 +63,20 @@ export const COMPLETED_MESSAGE = 'Execution has already completed.'
 
 export const fault = (code: ErrorCode, message: string, name: string = NAMES[code]): Fault => ({ code, name, message })
 
-export const isErrorCode = (value: unknown): value is ErrorCode =>
-  typeof value === 'string' && Object.hasOwn(NAMES, value)
+const isErrorCode = (value: unknown): value is ErrorCode => typeof value === 'string' && Object.hasOwn(NAMES, value)
 
+/** An `Error` never is one, whatever its fields: a user's code can throw those, and ours throws plain data. */
 export function isFault(value: unknown): value is Fault {
   const { code, name, message } = (value ?? {}) as Partial<Fault>
-  return isErrorCode(code) && typeof name === 'string' && typeof message === 'string'
+  return !(value instanceof Error) && isErrorCode(code) && typeof name === 'string' && typeof message === 'string'
+}
+
+/** Our own fault as it is, and anything else as `otherwise` words it. */
+export function asFault(
+  thrown: unknown,
+  otherwise: (info: ErrorInfo) => Fault = ({ name, message }) => fault('THROWN', message, name),
+): Fault {
+  return isFault(thrown) ? thrown : otherwise(describeError(thrown))
 }
 
 export const invalid = (message: string, name?: string): Fault => fault('INVALID_REQUEST', message, name)

@@ -34,7 +34,7 @@ export interface Worker<Tenant> {
   stuckTimer?: NodeJS.Timeout | undefined
 }
 
-export interface FleetOptions<Tenant> {
+interface FleetOptions<Tenant> {
   connect: (events: LinkEvents) => Link
   size: number
   /** False for an inline engine, which cannot be replaced. */
@@ -46,7 +46,7 @@ export interface FleetOptions<Tenant> {
   onChange: () => void
 }
 
-export interface Fleet<Tenant> {
+interface Fleet<Tenant> {
   workers: Worker<Tenant>[]
   count: (state: Worker<Tenant>['state']) => number
   /** Starts workers until `wanted` are starting, as far as the size and the back-off allow. */

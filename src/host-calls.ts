@@ -7,7 +7,7 @@ import { admit } from './payload.ts'
 import { type CallMessage, type FetchMessage, MAX_IN_FLIGHT, type Reply } from './protocol.ts'
 import { type CallScope, serveToolCall, thrownReply } from './tool-call.ts'
 
-export interface HostCalls {
+interface HostCalls {
   /** Returns the fault that ends the run, if this call is one too many. */
   serve: (message: CallMessage | FetchMessage) => Fault | undefined
   cancel: (call: number) => void

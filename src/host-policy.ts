@@ -3,7 +3,7 @@ import { invalid } from './errors.ts'
 import { checkFields } from './option-rules.ts'
 
 /** A host as the URL parser writes it, so that every spelling of an address reads the same. */
-export interface Endpoint {
+interface Endpoint {
   host: string
   port: number
 }

@@ -1,3 +1,8 @@
+/**
+ * The sandbox, and what its tools need.
+ *
+ * @module isolet
+ */
 export { parseForDispatch, stringifyForDispatch } from './codec.ts'
 export { describeProviders } from './describe.ts'
 export type { ErrorCode } from './errors.ts'

@@ -1,7 +1,7 @@
 // Gets a request's program going in its isolate, and serves its modules from then on.
 import { compileProgram } from './compile.ts'
 import { ENTRY_ORIGIN, entrySource } from './entry.ts'
-import { describeError, type Fault, fault, isFault } from './errors.ts'
+import { asFault, type Fault } from './errors.ts'
 import type { Guest } from './isolate.ts'
 import { createLinker, type Load } from './linker.ts'
 import { createModules, type Modules } from './modules.ts'
@@ -9,7 +9,7 @@ import type { Program } from './program.ts'
 import type { RunRequest } from './protocol.ts'
 import { entrySyntaxFault, locate, positionIn } from './stack.ts'
 
-export interface Launcher {
+interface Launcher {
   /** Resolves once the program has started. Rejects with a fault if it cannot. */
   start: () => Promise<void>
   modules: () => Modules
@@ -17,9 +17,6 @@ export interface Launcher {
   /** Maps the raw frames of a fault from the guest. */
   locate: (thrown: Fault) => Fault
 }
-
-export const asFault = (error: unknown): Fault =>
-  isFault(error) ? error : fault('THROWN', describeError(error).message)
 
 export function createLauncher(guest: Guest, request: RunRequest): Launcher {
   let program: Program | undefined

@@ -4,7 +4,7 @@ import { REJECTION_KEY_LENGTH, type Report } from './protocol.ts'
 const REMEMBERED = 256
 const NAMES_SHOWN = 10
 
-export interface LooseEnds {
+interface LooseEnds {
   /** A rejection that had no handler when its task ended. */
   noteRejection: (reason: unknown) => void
   warning: (report: Report | undefined) => string | undefined

@@ -1,6 +1,6 @@
 // Checks the module map and turns it into the text that crosses to the engine.
 import { encode } from './codec-encode.ts'
-import { describeError, invalid, isFault, tooLarge } from './errors.ts'
+import { asFault, invalid, tooLarge } from './errors.ts'
 import { bytesOf } from './intrinsics.ts'
 import { isRecord } from './option-rules.ts'
 import type { ModuleKind, ModuleSpec } from './protocol.ts'
@@ -18,7 +18,7 @@ function jsonText(key: string, value: unknown, limit: number): string {
   try {
     return encode(value, { what: `The module "${key}"`, limit, inline: true }).text
   } catch (error) {
-    throw isFault(error) ? error : invalid(describeError(error).message)
+    throw asFault(error, ({ message }) => invalid(message))
   }
 }
 

@@ -3,7 +3,7 @@ import { invalid } from './errors.ts'
 import { suggest } from './suggest.ts'
 
 /** A test, and what it wants, in words. */
-export type Rule = [accepts: (value: unknown) => boolean, expected: string]
+type Rule = [accepts: (value: unknown) => boolean, expected: string]
 export type Rules = Record<string, Rule>
 
 export const isRecord = (value: unknown): value is object =>

@@ -28,9 +28,8 @@ function guard(send: Send, limit: number): Pick<Outbound, 'perform' | 'holdUntil
     try {
       return await send(readRequestWire(request), read, signal)
     } catch (error) {
-      const ours = isFault(error) && !(error instanceof Error)
+      if (isFault(error)) throw error
       const info = describeError(error)
-      if (ours) throw error
       throw { ...info, name: 'TypeError', code: info.code === 'PAYLOAD_TOO_LARGE' ? undefined : info.code }
     }
   }

@@ -1,7 +1,7 @@
 // acorn, taught the few things that programs do and modules may not, and made to note what the later steps ask about.
 import { type AnyNode, type Expression, type Node, type Options, Parser, type Program, parseExpressionAt } from 'acorn'
 
-export interface Reference {
+interface Reference {
   name: string
   start: number
   /** Outside every function. */

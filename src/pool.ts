@@ -19,7 +19,7 @@ export interface Tenant {
   onRefused: (fault: Fault) => void
 }
 
-export interface PoolOptions {
+interface PoolOptions {
   connect: (events: LinkEvents) => Link
   workers: number
   runsPerWorker: number

@@ -5,7 +5,7 @@ import { checkFields, isRecord, type Rules, rule } from './option-rules.ts'
 import type { ProviderSpec } from './protocol.ts'
 import type { Provider } from './types.ts'
 
-export interface GrantedTool {
+interface GrantedTool {
   name: string
   run: (args: unknown[]) => unknown
   inputSchema: unknown

@@ -1,7 +1,7 @@
 // Executions kept alive for their handler, and the invocations of each, one at a time.
 import { encode } from './codec-encode.ts'
 import type { Packet } from './codec-format.ts'
-import { COMPLETED_MESSAGE, describeError, type Fault, fault, invalid, isFault, toError } from './errors.ts'
+import { asFault, COMPLETED_MESSAGE, type Fault, fault, invalid, toError } from './errors.ts'
 import { requestToWire, responseFromWire } from './http-wire.ts'
 import { createLogSink } from './logs.ts'
 import type { Grant } from './options.ts'
@@ -48,8 +48,6 @@ interface Entry {
 
 const gone = (why: string): Fault =>
   fault('HANDLES_CLOSED', `The retained execution ${why}. Run the program again with retainHandles.`)
-const asFault = (error: unknown, make: (message: string) => Fault): Fault =>
-  isFault(error) ? error : make(describeError(error).message)
 
 function keep(
   { id, runId, grant, send }: Execution,
@@ -123,7 +121,7 @@ function keep(
           if (ending.fault) throw ending.fault
           resolve(responseFromWire(ending.value))
         } catch (error) {
-          reject(toError(asFault(error, (message) => fault('THROWN', message, 'TypeError'))))
+          reject(toError(asFault(error, ({ message }) => fault('THROWN', message, 'TypeError'))))
         }
       }
       const reply = (call: number, answer: Reply): unknown => send({ type: 'reply', id, call, ...answer })
@@ -137,7 +135,7 @@ function keep(
           next()
         })
         .catch((error) =>
-          invocation.turn.fail(asFault(error, (message) => invalid(`The request could not be read: ${message}`))),
+          invocation.turn.fail(asFault(error, ({ message }) => invalid(`The request could not be read: ${message}`))),
         )
     })
   }

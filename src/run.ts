@@ -13,7 +13,7 @@ export interface Run {
   isPlaced: () => boolean
 }
 
-export interface RunContext {
+interface RunContext {
   id: number
   runId: string
   grant: Grant

@@ -7,7 +7,7 @@ const AFTER_TAKING = 50
 /** A spare that is still unused after this many ms spends the lull loading libraries. */
 const LULL = 1
 
-export interface Spare {
+interface Spare {
   take: (memoryLimit: number) => Guest
   /** Makes the next spare, if there is none. It is likely to need the libraries that the last run did. */
   replace: (libraries: string[]) => void

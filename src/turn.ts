@@ -2,7 +2,7 @@
 import { AsyncResource } from 'node:async_hooks'
 import { setMaxListeners } from 'node:events'
 import { createDeadline, type Deadline } from './deadline.ts'
-import { COMPLETED_MESSAGE, describeError, type Fault, fault, isFault, toError } from './errors.ts'
+import { asFault, COMPLETED_MESSAGE, describeError, type Fault, fault, toError } from './errors.ts'
 import { createHostCalls } from './host-calls.ts'
 import type { Grant } from './options.ts'
 import { pace } from './pace.ts'
@@ -21,7 +21,7 @@ export interface Turn {
   isOver: () => boolean
 }
 
-export interface TurnOptions {
+interface TurnOptions {
   grant: Grant
   runId: string
   /** Must not be aborted yet. */
@@ -64,8 +64,7 @@ function readAnswer(message: DoneMessage, what: string, limit: number): Pick<End
   try {
     return { value: message.text ? admit(message, what, limit) : undefined }
   } catch (error) {
-    const { name, message: reason } = describeError(error)
-    return { fault: isFault(error) && !(error instanceof Error) ? error : fault('THROWN', reason, name) }
+    return { fault: asFault(error) }
   }
 }
 

@@ -1,6 +1,6 @@
 // The host's half of the guest's timers: a single wake-up, which each request replaces.
 
-export interface Wake {
+interface Wake {
   /** After `delay` ms, runs `tasks` ticks in the guest, telling each the time `due` that it waited for. */
   set: (delay: number, tasks: number, due: number) => void
   clear: () => void

@@ -12,7 +12,7 @@ const USUAL_PAYLOAD = 16
 const SWOLLEN = 192
 const ORDINARY_RUN = 8
 
-export interface Watchdog {
+interface Watchdog {
   /** Called with each new run's payload limit, in bytes. */
   watch: (payloadLimit: number) => void
   isSwollen: () => boolean

@@ -1,7 +1,7 @@
 // MIME types, as the MIME Sniffing and Fetch standards read and write them.
 import { isToken, trimHttp } from './http-syntax.ts'
 
-export interface MimeType {
+interface MimeType {
   essence: string
   parameters: Map<string, string>
 }

@@ -1,7 +1,7 @@
 import { load } from '../../core.ts'
 import { declareConstants, declareInterface, isObject, requireArguments, toDictionary, toText } from '../interface.ts'
 
-export interface EventState {
+interface EventState {
   type: string
   bubbles: boolean
   cancelable: boolean

@@ -38,7 +38,7 @@ export const isStreamed = ({ source }: Body): boolean => !isContent(source)
 
 const isUsed = ({ source, taken }: Body): boolean => (isContent(source) ? taken : streams().isDisturbed(source))
 
-export function requireUsable(body: Body | null): void {
+function requireUsable(body: Body | null): void {
   if (body && (isUsed(body) || (!isContent(body.source) && body.source.locked)))
     throw new TypeError('The body has already been read, or is being read. Clone it first to read it twice.')
 }

@@ -3,7 +3,7 @@ import { isToken, trimHttp } from '../http-syntax.ts'
 import { declareInterface, isObject, requireArguments, toSequence } from '../interface.ts'
 import { declarePairIterable, type Pair } from '../pair-iterable.ts'
 
-export function toByteString(value: unknown): string {
+function toByteString(value: unknown): string {
   const text = `${value}`
   if (/[\u0100-\uffff]/.test(text))
     throw new TypeError('HTTP text can hold only Latin-1 characters. Encode it first, as with encodeURIComponent.')
