@@ -2,18 +2,17 @@
 // its own, so it spends the run's time and memory and stops with it.
 import { transform } from 'sucrase'
 import { findDynamicImports } from '../src/parser.ts'
-import type { Anchors } from '../src/positions.ts'
 import { prepareProgram, type StripTypes } from '../src/program.ts'
 
 const stripTypes: StripTypes = (text) => {
-  const { code, sourceMap } = transform(text, {
+  const { sourceMap } = transform(text, {
     transforms: ['typescript'],
     disableESTransforms: true,
     filePath: 'program.ts',
     sourceMapOptions: { compiledFilename: 'program.js' },
   })
   // See token-anchors.ts.
-  return { code, anchors: sourceMap as unknown as Anchors }
+  return sourceMap as unknown as ReturnType<StripTypes>
 }
 
 export const work = (job: 'program' | 'imports', text: string): unknown =>

@@ -76,7 +76,8 @@ export function installConsole(): void {
       if (speaks()) writeLog('log', [formatter().table(rows, columns, room)])
     },
     assert(condition?: unknown, ...args: unknown[]) {
-      if (!condition) say('error', args.length > 0 ? ['Assertion failed:', ...args] : ['Assertion failed'])
+      if (!condition && speaks())
+        writeLog('error', [args.length > 0 ? `Assertion failed: ${format(args)}` : 'Assertion failed'])
     },
     count(label: unknown = 'default') {
       const name = `${label}`

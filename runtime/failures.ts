@@ -48,17 +48,20 @@ export function refusal(info: ErrorInfo, site: Site | undefined = captureSite(re
 
 export const payloadTooLarge = (what: string): Error => refusal(tooLarge(what, settings.payloadLimit))
 
-/** Wraps the operand of a `throw` that is no error, and so has no stack of its own. */
+const isError = (value: unknown): value is Error =>
+  typeof value === 'object' && value !== null && inherits(Native.Error.prototype, value)
+
+/** Wraps the operand of a `throw`. What is no error has no stack, so the place is kept here. */
 export function noteThrow(value: unknown): unknown {
-  lastThrow = { value, site: captureSite(noteThrow) }
+  if (!isError(value)) lastThrow = { value, site: captureSite(noteThrow) }
   return value
 }
 
 export const clip = (text: string): string => (text.length > MAX_TEXT ? `${slice(text, 0, MAX_TEXT - 3)}...` : text)
 
 function read(thrown: unknown): { name: string; message: string; frames: string } {
-  if (typeof thrown === 'object' && thrown !== null && inherits(Native.Error.prototype, thrown)) {
-    const error = thrown as Error
+  if (isError(thrown)) {
+    const error = thrown
     const name = Native.String(error.name) || 'Error'
     const message = Native.String(error.message)
     const stack = typeof error.stack === 'string' ? error.stack : ''

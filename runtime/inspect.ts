@@ -122,10 +122,14 @@ export function format(args: unknown[], room: number): string {
     if (next >= args.length) return specifier
     const value = args[next++]
     if (specifier === '%c') return ''
-    if (specifier === '%d') return numeric(value, Number)
-    if (specifier === '%i') return numeric(value, (digits) => Number.parseInt(digits, 10))
-    if (specifier === '%f') return numeric(value, Number.parseFloat)
-    if (specifier === '%j') return String(JSON.stringify(value))
+    try {
+      if (specifier === '%d') return numeric(value, Number)
+      if (specifier === '%i') return numeric(value, (digits) => Number.parseInt(digits, 10))
+      if (specifier === '%f') return numeric(value, Number.parseFloat)
+      if (specifier === '%j') return String(JSON.stringify(value))
+    } catch {
+      // What has no such form is shown as it is.
+    }
     return specifier === '%s' ? text(value) : show(walk, value)
   }
   if (args.length === 0) return ''

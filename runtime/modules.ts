@@ -31,6 +31,7 @@ interface Import {
   site: Site
 }
 
+const { getOwnPropertyNames } = Object
 const factories = bareRecord<Factory>()
 const cache = bareRecord<Module>()
 const imports = bareRecord<Import>()
@@ -97,7 +98,8 @@ export function provideRequire(): void {
 export function exportNames(name: string): string[] | Fault {
   try {
     const exports = exportsOf(name, 'cjs')
-    return Native.Object(exports) === exports ? keys(exports as object) : []
+    if (typeof exports === 'function') return keys(exports)
+    return typeof exports === 'object' && exports !== null ? getOwnPropertyNames(exports) : []
   } catch (error) {
     thrown[name] = { error }
     return describeThrown(error)

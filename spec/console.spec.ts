@@ -34,16 +34,17 @@ inBothModes('The console', ({ run }) => {
   it('shows deep data, cycles and errors, and survives what cannot be read', async () => {
     const code = `const loop = { a: { b: { c: { d: 1 } } } }; loop.self = loop
       const { proxy, revoke } = Proxy.revocable({}, {}); revoke()
-      console.log(loop); console.log(Object.assign(new TypeError('m', { cause: 'c' }), { code: 1 })); console.log(proxy)`
+      console.log(loop); console.log(Object.assign(new TypeError('m', { cause: 'c' }), { code: 1 })); console.log(proxy); console.log('%j %d', [1n], Object.create(null))`
     assert.deepEqual(await texts(code), [
       '{ a: { b: { c: { d: 1 } } }, self: [Circular] }',
       "TypeError: m { code: 1, cause: 'c' }",
       '[unreadable]',
+      '[ 1n ] {}',
     ])
   })
 
   it('has every method of the standard', async () => {
-    const code = `console.group('g'); console.count(); console.groupEnd(); console.assert(true); console.assert(false, 'why')
+    const code = `console.group('g'); console.count(); console.groupEnd(); console.assert(true); console.assert(false, 'w%s', 'hy')
       console.table([{ a: 1 }]); console.dir('d'); console.time(); console.clear(); console.profile(); console.timeEnd()`
     const lines = await texts(code)
     assert.match(lines.pop(), /^default: \d+ms$/)

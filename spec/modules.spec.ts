@@ -233,6 +233,14 @@ inBothModes('CommonJS', ({ result, failure }) => {
     assert.equal((await failure("import 'unused'", { modules })).code, 'SYNTAX_ERROR')
   })
 
+  it('exports what is not enumerable, and throws as the program does', async () => {
+    assert.equal(
+      await using({ m: cjs("Object.defineProperty(exports, 'x', { value: 1 })") }, "import { x } from 'm'; x"),
+      1,
+    )
+    assert.equal((await failure("import 'm'", { modules: { m: cjs('JSON.parse("{")') } })).code, 'THROWN')
+  })
+
   it('has named imports, and runs in import order', async () => {
     const note = (name) => `(globalThis.order ??= []).push('${name}');`
     const modules = {

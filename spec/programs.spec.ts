@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { runInNewContext } from 'node:vm'
 import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
 // Model-written samples of the shapes that models send.
@@ -77,6 +78,22 @@ const FORMS = {
   'a fence in a comment of TypeScript': `const n: number = 3\n/*\n${F}js\nreturn 1\n${F}\n*/\nn`,
   'a fence in a template': 'const text = `\n~~~js\n1\n~~~`; text.split("\\n").length - 1',
   'an import in a template': 'const text = `\nimport x from "y"\nimport("z")`; text.split("\\n").length',
+  'an enum before its function': 'enum E { A = 3 }\nexport async function run() { return E.A }',
+  'statements before main': 'const all = []\nall.push(await tools.add(1, 2))\nasync function main() { return all[0] }',
+  'a default whose method is called': 'const n = 3; n.valueOf(); export default n',
+  'an export that is called indirectly':
+    'let runs = 2; const main = async () => (++runs)\nexport default main\nPromise.resolve().then(main)',
+  'an export whose call is never reached': 'export default function main() { return 3 }\nif (import.meta.main) main()',
+  'types between statements without semicolons':
+    'const n = 1\ntype A = 1\n;[n].length\nexport interface B { type: A }\n(async () => n + 2)()',
+  'types in an import': "import {\n  type T,\n  one,\n} from 'two'\ndeclare const x: T\none + 2",
+  'type arguments on their own lines': 'await tools.echo<\n  Result\n>(3)',
+  'several type arguments': 'await tools.echo(new Map<string, Date | null>([[1], [2], [3]]).size)',
+  'comparisons as arguments': 'const [lo, hi, x] = [1, 9, 3]; 2 + Math.max(lo<x, hi>(x + 1))',
+  'an anonymous function with types': 'async function (): Promise<number> { const n: number = 3; return n }',
+  'a fence between prose on its own lines': `Sure! ${F}js\n3\n${F} Done!`,
+  'a fence whose first line is code': `${F}js const a = 1\na + 2\n${F}`,
+  'code before a stray closing marker': `return 3\n${F}\n`,
   'a long program': `${'void 0;\n'.repeat(5000)}3`,
 }
 
@@ -117,9 +134,18 @@ inBothModes('A program', ({ isolation, run, result, failure }) => {
     assert.deepEqual(await result('const a = 1;\n{ a, b: 2 } // done'), { a: 1, b: 2 })
   })
 
+  it('keeps a function runnable elsewhere as text', async () => {
+    const source = await result('String((reason) => { throw reason })')
+    assert.throws(() => runInNewContext(source)('why'), /^why$/)
+  })
+
   it('does not have a helper called for it', async () => {
     const code = 'const rows = await tools.list()\nfunction show(row) { throw new Error("called") }'
     assert.equal(await result(code, options), undefined)
+    assert.equal(
+      await result('const n = await tools.add(1, 2)\nconst cleanUp = () => tools.fail()', options),
+      undefined,
+    )
     assert.equal(await result('function unused() { throw 1 }\nfor (const x of []) ;'), undefined)
   })
 

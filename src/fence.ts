@@ -11,14 +11,18 @@ export interface Fence {
 
 const SCRIPT_LANGUAGE = /^(?:[cm]?[jt]s|[jt]sx|javascript|typescript|ecmascript|node(?:js)?)$/
 
+/** Whatever else follows the language is a title or an attribute. */
+const STARTS_CODE = /^\s+(?:const|let|var|return|await|async|function|import|export)\b/
+
 export const isTypeScript = ({ language }: Fence): boolean => /^(?:[cm]?ts|typescript)/.test(language)
 
 export const isScript = ({ language }: Fence): boolean => language === '' || SCRIPT_LANGUAGE.test(language)
 
-/** As in CommonMark, but a fence may also open after a colon, or share its first or last line with code. */
+/** As in CommonMark, but a marker may also share its line with prose or with code. */
 export function findFences(text: string): Fence[] {
   const fences: Fence[] = []
-  const opener = /(?:^|:)[ \t]*(`{3,}|~{3,})[ \t]*([\w+#-]*)(.*)/gm
+  const opener =
+    /(?:(?:^|:)[ \t]*|(?<!`)(?=`{3,}(?:[jt]s|javascript|typescript)\b))(`{3,}|~{3,})[ \t]*([\w+#-]*)(.*)/gim
   for (let match = opener.exec(text); match; match = opener.exec(text)) {
     const [whole, marker = '', word = '', rest = ''] = match
     const opensAt = match.index + whole.indexOf(marker)
@@ -34,8 +38,12 @@ export function findFences(text: string): Fence[] {
     const run = `${marker[0]}{${marker.length},}`
     const close = (pattern: string): RegExpExecArray | null =>
       Object.assign(new RegExp(pattern, 'gm'), { lastIndex: lineEnd }).exec(text)
-    const closer = close(`^[ \\t]*${run}[ \\t]*$`) ?? close(`(?<!${marker[0]})${run}[ \\t]*$`)
-    fences.push({ language, opensAt, start: lineEnd, end: closer?.index ?? text.length })
+    const closer = close(`^[ \\t]*${run}(?![\\w${marker[0]}])`) ?? close(`(?<!${marker[0]})${run}[ \\t]*$`)
+    const start = STARTS_CODE.test(rest) ? lineEnd - rest.length : lineEnd
+    // A lone marker at the very end closes a fence that the prompt opened.
+    if (!closer && !word && fences.length === 0 && !text.slice(start).trim())
+      fences.push({ language, opensAt, start: 0, end: opensAt })
+    else fences.push({ language, opensAt, start, end: closer?.index ?? text.length })
     opener.lastIndex = closer ? closer.index + closer[0].length : text.length
   }
   return fences

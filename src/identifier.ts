@@ -17,7 +17,7 @@ const ECMASCRIPT_GLOBALS = new Set(
 
 const BRIDGE_NAMES = new Set(
   words(`console __proto__ __dispatch __stringifyForDispatch __parseForDispatch __resultJson __resultReady __invokeHandle
-  __timeoutExpired __connect __isolet $__imp $__program $__default`),
+  __timeoutExpired __connect __isolet $__imp $__program $__default $__ran $__last`),
 )
 
 export const isIdentifier = (name: string): boolean => /^[\p{ID_Start}$_][\p{ID_Continue}$]*$/u.test(name)

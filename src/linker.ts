@@ -3,7 +3,7 @@ import type IsolatedVM from 'isolated-vm'
 import { describeError, fault, isFault } from './errors.ts'
 import type { Guest } from './isolate.ts'
 import type { Modules } from './modules.ts'
-import { MAX_TEXT } from './protocol.ts'
+import { copiedThrow } from './stack.ts'
 
 type Module = IsolatedVM.Module
 type Graph = Map<string, string[]>
@@ -93,21 +93,7 @@ export function createLinker({ context }: Guest, modules: Modules): Load {
     const linking = queue.then(() => link(name))
     queue = linking.catch(() => {})
     const module = await linking
-    await module.evaluate({ promise: true }).catch((error) => {
-      const { name: errorName, message } = describeError(error)
-      const stack = String(error?.stack ?? '').slice(message.length, message.length + MAX_TEXT)
-      // What follows the marker is the host's own stack.
-      const frames = /\n +at [\s\S]*?(?=\n +at \(<isolated-vm boundary>\)|$)/.exec(stack)?.[0].split('\n') ?? []
-      const own = frames.filter((frame) => /^ +at (?:async )?(?:.* \()?\.\//.test(frame.slice(0, 500)))
-      throw {
-        ...fault(
-          'THROWN',
-          message.slice(0, MAX_TEXT) || `${errorName} was thrown with no message.`,
-          errorName.slice(0, 200),
-        ),
-        stack: own.map((frame) => `\n${frame}`).join(''),
-      }
-    })
+    await module.evaluate({ promise: true }).catch((error) => Promise.reject(copiedThrow(error)))
     return module
   }
 

@@ -29,6 +29,8 @@ export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
   const { isolate, context } = guest
   const entries = new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
   const allowance = parseAllowance()
+  /** The messages of the CommonJS modules that do not parse. */
+  const unparsed = new Set<string>()
   let defined: Promise<unknown> | undefined
 
   function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
@@ -58,7 +60,9 @@ export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
       script.runIgnored(context, { release: true })
     } catch (error) {
       // As in Node, a module that does not parse fails only whoever requires it.
-      context.evalIgnored(wrap(`throw new SyntaxError(${quote(describeError(error).message)})`))
+      const { message } = describeError(error)
+      unparsed.add(message)
+      context.evalIgnored(wrap(`throw new SyntaxError(${quote(message)})`))
     }
   }
 
@@ -72,7 +76,7 @@ export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
     await defineCommonJs()
     const names = await guest.query<string[] | Fault>('exportNames', name)
     if (!Array.isArray(names))
-      throw { ...names, code: names.name === 'SyntaxError' ? 'SYNTAX_ERROR' : names.code, culprit: name }
+      throw { ...names, code: unparsed.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
     return names
       .filter((key) => key !== 'default' && key.isWellFormed())
       .map((key, index) => `const $${index}=__isolet.readExport(all,${quote(key)});export{$${index} as ${quote(key)}};`)

@@ -1,20 +1,29 @@
 // acorn, taught the few things that programs do and modules may not, and made to note what the later steps ask about.
-import { type AnyNode, type Expression, type Node, type Options, Parser, type Program, parseExpressionAt } from 'acorn'
+import {
+  type AnyNode,
+  type BinaryExpression,
+  type Expression,
+  type Node,
+  type Options,
+  Parser,
+  type Program,
+  parseExpressionAt,
+} from 'acorn'
 
 interface Reference {
   name: string
   start: number
-  /** Outside every function. */
-  topLevel: boolean
 }
 
 export interface Survey {
   body: Program['body']
   references: Reference[]
-  /** Calls of a plain name. */
-  calls: Reference[]
+  /** The plain names that are called outside every function. */
+  calls: string[]
+  callsRequire: boolean
+  hasTopLevelAwait: boolean
   dynamicImports: number[]
-  /** Operands of `throw` that plainly are not errors. */
+  /** Operands of `throw` that may not be errors. */
   thrownValues: Node[]
   hasTopLevelReturn: boolean
   usesImportMeta: boolean
@@ -39,7 +48,7 @@ interface Internals {
 }
 
 const PROGRAM: Options = { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true }
-const NOT_ERRORS = ['Literal', 'TemplateLiteral', 'ObjectExpression', 'ArrayExpression', 'BinaryExpression']
+const TYPE_NAME = /^(?:[A-Z]|(?:string|number|boolean|bigint|object|unknown|any|never)$)/
 const ANONYMOUS_FUNCTION = /(?:async\s+)?function\s*\*?\s*\(/y
 const ONLY_TRIVIA = /(?:[\s;]|\/\/.*$|\/\*(?:[^*]|\*(?!\/))*\*\/)*/my
 
@@ -56,6 +65,16 @@ function isFinalObject(text: string, start: number): boolean {
   }
 }
 
+/** `a < b > (c)` means nothing in JavaScript, and in `f<A, B>(c)` or `f<A | null>(c)` only a type stands before the `>`. */
+function endsTypeArguments({ operator, left, right }: BinaryExpression, text: string): boolean {
+  if (!operator.startsWith('>') || !/^\s*>+\s*\(/.test(text.slice(left.end, right.start + 1))) return false
+  if (left.type === 'Identifier') return TYPE_NAME.test(left.name) && text[left.end] === '>'
+  return left.type === 'BinaryExpression' ? left.operator === '<' : left.type === 'Literal' && text[left.end] === '>'
+}
+
+/** A refusal of our own, in the shape of acorn's. */
+export const mistake = (message: string, pos: number): Error => Object.assign(new SyntaxError(message), { pos })
+
 function surveyWith(text: string, options: Options): Survey {
   const parser = new (Parser as unknown as new (options: Options, text: string) => Internals)(options, text)
   const base = Parser.prototype as unknown as Internals
@@ -63,6 +82,8 @@ function surveyWith(text: string, options: Options): Survey {
     body: [],
     references: [],
     calls: [],
+    callsRequire: false,
+    hasTopLevelAwait: false,
     dynamicImports: [],
     thrownValues: [],
     hasTopLevelReturn: false,
@@ -70,9 +91,7 @@ function surveyWith(text: string, options: Options): Survey {
     hasFence: false,
     hasTypeArguments: false,
   }
-  const reference = (name: string, start: number): Reference => ({ name, start, topLevel: !parser.inFunction })
   let sawLessThan = false
-  let sawCallAfterGreaterThan = false
 
   parser.parseStatement = (context, topLevel, exports) => {
     const { start } = parser
@@ -84,7 +103,7 @@ function surveyWith(text: string, options: Options): Survey {
 
   parser.parseExprAtom = (first, second, third) => {
     const atom = base.parseExprAtom.call(parser, first, second, third)
-    if (atom.type === 'Identifier') found.references.push(reference(atom.name, atom.start))
+    if (atom.type === 'Identifier') found.references.push({ name: atom.name, start: atom.start })
     return atom
   }
 
@@ -94,24 +113,27 @@ function surveyWith(text: string, options: Options): Survey {
       // Nothing later reads a function's body, and keeping them would multiply the memory a parse takes.
       if (parser.inFunction) node.body = []
     } else if (node.type === 'CallExpression') {
-      const callee = node.callee.type === 'MemberExpression' ? node.callee.object : node.callee
-      if (callee.type === 'Identifier') found.calls.push(reference(callee.name, callee.start))
+      const { callee } = node
+      const root = callee.type === 'MemberExpression' ? callee.object : callee
+      found.callsRequire ||= root.type === 'Identifier' && root.name === 'require'
+      if (callee.type === 'Identifier' && !parser.inFunction) found.calls.push(callee.name)
     } else if (node.type === 'Property') {
-      if (node.shorthand && node.key.type === 'Identifier') found.references.push(reference(node.key.name, node.start))
+      if (node.shorthand && node.key.type === 'Identifier')
+        found.references.push({ name: node.key.name, start: node.start })
     } else if (node.type === 'BinaryExpression') {
       sawLessThan ||= node.operator === '<'
-      sawCallAfterGreaterThan ||= /^>+\(/.test(text.slice(node.left.end, node.left.end + 4))
+      found.hasTypeArguments ||= sawLessThan && endsTypeArguments(node, text)
     } else if (node.type === 'ThrowStatement') {
-      if (NOT_ERRORS.includes(node.argument.type)) found.thrownValues.push(node.argument)
+      if (node.argument.type !== 'NewExpression') found.thrownValues.push(node.argument)
     } else if (node.type === 'TemplateLiteral') found.hasFence ||= text.startsWith('```', node.start)
     else if (node.type === 'ReturnStatement') found.hasTopLevelReturn ||= !parser.inFunction
+    else if (node.type === 'AwaitExpression') found.hasTopLevelAwait ||= !parser.inFunction
     else if (node.type === 'MetaProperty') found.usesImportMeta ||= node.meta.name === 'import'
     else if (node.type === 'ImportExpression') found.dynamicImports.push(node.start)
     return node
   }
 
   found.body = parser.parse().body
-  found.hasTypeArguments = sawLessThan && sawCallAfterGreaterThan
   return found
 }
 

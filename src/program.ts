@@ -46,7 +46,7 @@ function build(text: string, found: Survey, maps: Anchors[]): Reading {
         maps: [anchors, ...maps],
         imports,
         isModule: imports.length > 0 || found.usesImportMeta,
-        callsRequire: found.calls.some(({ name }) => name === 'require'),
+        callsRequire: found.callsRequire,
         importsDynamically: found.dynamicImports.length > 0,
       },
     }
@@ -55,14 +55,18 @@ function build(text: string, found: Survey, maps: Anchors[]): Reading {
   }
 }
 
-function readTypeScript(text: string, stripTypes: StripTypes): Reading {
-  const maps: Anchors[] = []
+function readTypeScript(text: string, stripTypes: StripTypes, earlier: Anchors[] = []): Reading {
+  let maps = earlier
   try {
     const { code, anchors } = stripTypes(text)
-    maps.push(anchors)
+    maps = [anchors, ...earlier]
     return build(code, survey(code), maps)
   } catch (error) {
-    return mistakeIn(error, maps)
+    const { pos = 0 } = error as Partial<Mistake>
+    // The stripper wants a name for a function that stands alone.
+    if (maps.length > 0 || text[pos] !== '(' || !/function\s*\*?\s*$/.test(text.slice(Math.max(0, pos - 40), pos)))
+      return mistakeIn(error, maps)
+    return readTypeScript(`${text.slice(0, pos)} main${text.slice(pos)}`, stripTypes, [[[pos + 5, pos]]])
   }
 }
 

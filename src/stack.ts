@@ -3,6 +3,7 @@ import { ENTRY_ORIGIN } from './entry.ts'
 import { describeError, type Fault, fault, invalid } from './errors.ts'
 import { normalizeText, offsetAt, originalOffset, type Position, positionAt } from './positions.ts'
 import type { Program } from './program.ts'
+import { MAX_TEXT } from './protocol.ts'
 
 const FRAME = /^ +at (async )?(?:(.*?) \()?(program\.js|\.\/.*):(\d+):(\d+)\)?$/
 /** The text is the guest's, so the work spent on it is bounded. */
@@ -47,4 +48,15 @@ export function entrySyntaxFault(error: unknown, code: string, program: Program)
   const position = suffix ? mapPosition(code, program, { line: Number(line), column: Number(column) }) : undefined
   if (suffix && !position) return invalid(`A provider's prelude or proxySource does not parse: ${reason}.`)
   return { ...fault('SYNTAX_ERROR', `Syntax error: ${reason}.`), ...position }
+}
+
+/** What an ES module threw at its top level, from the addon's copy of it, with the modules' own frames. */
+export function copiedThrow(error: unknown): Fault {
+  const { name, message } = describeError(error)
+  if (message.startsWith('An object was thrown from supplied code'))
+    return fault('THROWN', 'A module threw an object that has no message.')
+  const raw = String((error as Error | undefined)?.stack ?? '').slice(message.length, message.length + MAX_TEXT)
+  const frames = raw.split('\n', MAX_FRAMES).filter((frame) => frame.length < MAX_FRAME_LENGTH && FRAME.test(frame))
+  const text = message.slice(0, MAX_TEXT) || `${name} was thrown with no message.`
+  return { ...fault('THROWN', text, name.slice(0, 200)), stack: frames.map((frame) => `\n${frame}`).join('') }
 }
