@@ -1,6 +1,6 @@
 import { bareRecord, define, Native, now, stringify } from '../src/intrinsics.ts'
 import { LINE_COST, type LogLevel } from '../src/protocol.ts'
-import { ask, settings } from './host.ts'
+import { ask, pause, settings } from './host.ts'
 import { load } from './loader.ts'
 
 const formatter = (): typeof import('./inspect.ts') => load('inspect')
@@ -17,8 +17,7 @@ export function openConsole(): void {
 
 /** Returns once the line has left the worker, so that no kill can lose it. */
 function send(level: LogLevel, text: string): void {
-  let backlog = ask<boolean>('log', level, text)
-  while (backlog) backlog = ask<boolean>('backlog')
+  for (let backlog = ask('log', level, text); backlog; backlog = ask('backlog')) pause(1)
 }
 
 function format(args: unknown[]): string {

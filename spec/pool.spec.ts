@@ -114,6 +114,19 @@ describe('The pool', { concurrency: 3 }, () => {
     )
   })
 
+  it('makes room for a retry behind a retained handler, and for a run that a retry starts', async () => {
+    await using sandbox = createSandbox({ workers: 1, timeout: 10_000, wallTimeout: 30_000 })
+    await sandbox.ready()
+    const sleep = 'await new Promise((r) => setTimeout(r, 100));'
+    const nest = async () => (await sandbox.execute({ code: '"nested"' })).result
+    const retaining = sandbox.execute({ code: `${sleep} return { fetch() {} }`, retainHandles: true })
+    const nesting = sandbox.execute({ code: `${sleep} await tools.nest()`, ...withTools({ nest }) })
+    process.kill(firstPid(sandbox), 'SIGKILL')
+    await until(() => loads(sandbox).length === 2)
+    await sandbox.closeHandles((await retaining).executionId)
+    assert.equal((await nesting).result, 'nested')
+  })
+
   it('retries once and no more', async () => {
     await using sandbox = createSandbox({ workers: 1 })
     const outcome = sandbox.execute({ code: 'await new Promise(() => {})' })

@@ -88,6 +88,30 @@ describe('A stuck worker', () => {
     assert.equal((await neighbour).result, 'unharmed')
   })
 
+  for (const leftover of [NATIVE_SPIN, "'x'.repeat(2e8).split('')"]) {
+    it(`does not take the next run down with what a successful one left: ${leftover}`, async () => {
+      await using sandbox = createSandbox({ workers: 1, runsPerWorker: 1 })
+      await sandbox.ready()
+      const [{ pid }] = sandbox.stats().workers
+      assert.equal((await sandbox.execute({ code: `__resultJson = '{"result":1}'; ${leftover}` })).result, 1)
+      const where = () => sandbox.stats().workers.find(({ runs }) => runs > 0).pid
+      const { result, error } = await sandbox.execute({ code: 'await tools.where()', ...withTools({ where }) })
+      assert.deepEqual([error, result === pid], [undefined, false])
+    })
+  }
+
+  it('that recovers is put back to work when no other can start', async () => {
+    await using sandbox = createSandbox({ workers: 1, wallTimeout: 20_000 })
+    const slow = `const key = await crypto.subtle.importKey('raw', new Uint8Array(1), 'PBKDF2', false, ['deriveBits'])
+      crypto.subtle.deriveBits({ name: 'PBKDF2', hash: 'SHA-256', salt: new Uint8Array(1), iterations: 3e6 }, key, 8)
+      await new Promise((r) => setTimeout(r, 20)); for (;;) {}`
+    for (let round = 0; round < 2; round++) {
+      assert.ok((await sandbox.execute({ code: 'export default { fetch() {} }', retainHandles: true })).executionId)
+      assert.equal((await sandbox.execute({ code: slow, timeout: 150 })).failure.code, 'TIMEOUT')
+    }
+    assert.equal((await sandbox.execute({ code: '1' })).result, 1)
+  })
+
   async function withStuckNeighbour(sandbox) {
     const wait = gate()
     const sibling = sandbox.execute({ code: 'await tools.wait()', ...withTools({ wait: wait.tool }) })
@@ -122,19 +146,48 @@ describe('A stuck worker', () => {
 describe('A flood', () => {
   const { result, failure } = useSandbox({ workers: 1 })
 
-  it("of calls lets the caller's event loop turn", async () => {
-    let turned = true
-    let longest = 0
-    let streak = 0
-    const busy = () => {
-      streak = turned ? 1 : streak + 1
-      longest = Math.max(longest, streak)
-      if (turned) setImmediate(() => (turned = true))
-      turned = false
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4)
-    }
-    await result('await Promise.all(Array.from({ length: 128 }, () => tools.busy()))', withTools({ busy }))
-    assert.ok(longest <= 8, `${longest} calls were served in one turn`)
+  for (const approve of [undefined, () => true]) {
+    it(`of calls lets the caller's event loop turn, ${approve ? 'with' : 'without'} approval`, async () => {
+      let turned = true
+      let longest = 0
+      let streak = 0
+      const busy = () => {
+        streak = turned ? 1 : streak + 1
+        longest = Math.max(longest, streak)
+        if (turned) setImmediate(() => (turned = true))
+        turned = false
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4)
+      }
+      await result(
+        'await Promise.all(Array.from({ length: 128 }, () => tools.busy()))',
+        withTools({ busy }, { approve }),
+      )
+      assert.ok(longest <= 8, `${longest} calls were served in one turn`)
+    })
+  }
+
+  it('of large answers is encoded only as fast as the program takes them', async () => {
+    let encoded = 0
+    const big = () => ({ toJSON: () => `${'x'.repeat(4e6)}${encoded++ % 10}` })
+    const spinning = await failure(
+      'for (let i = 0; i < 64; i++) tools.big(); for (;;) {}',
+      withTools({ big }, { timeout: 300 }),
+    )
+    assert.deepEqual([spinning.code, encoded], ['TIMEOUT', 3])
+    const code = '(await Promise.all(Array.from({ length: 64 }, async () => (await tools.big()).length))).length'
+    assert.equal(await result(code, withTools({ big }, { memoryLimit: 32 })), 64)
+  })
+
+  it("of host services from several runs leaves the worker's own clocks running", async () => {
+    const host = "Array.from({ length: 4000 }, (_, i) => String.fromCharCode(0x4e00 + i * 5)).join('')"
+    const code = `const host = ${host}; for (;;) URL.canParse('http://' + host)`
+    // With so much grace, only the worker can end them.
+    const floods = [1, 2, 3].map(() => failure(code, { timeout: 600, grace: 60_000 }))
+    assert.equal(await result('await new Promise((r) => setTimeout(r, 200, 1))'), 1)
+    assert.deepEqual(
+      (await Promise.all(floods)).map(({ code }) => code),
+      Array(3).fill('TIMEOUT'),
+    )
   })
 
   for (const [what, code] of Object.entries({

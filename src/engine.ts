@@ -11,6 +11,8 @@ const STUCK_AFTER = 100
 /** Clean-up waits this many ms after an answer. Any sooner and it takes the core that the caller is being woken on. */
 const AFTER_ANSWER = 1
 
+type Run = Extract<ToEngine, { type: 'run' }>
+
 interface Engine {
   receive: (message: ToEngine) => void
   /** The memory limit, in MB, of each isolate that has been given a run and has not yet stopped. */
@@ -18,12 +20,15 @@ interface Engine {
   close: () => Promise<void>
 }
 
-/** Resolves when the engine has passed its probes and holds a spare isolate with this memory limit. */
-export async function createEngine(port: Port, usualLimit: number, onBuried: () => void = () => {}): Promise<Engine> {
+/**
+ * Resolves when the engine has passed its probes and holds a spare isolate with this memory limit. Only a worker gives
+ * `onBuried`; it can be replaced, and so declines runs while it is stuck.
+ */
+export async function createEngine(port: Port, usualLimit: number, onBuried?: () => void): Promise<Engine> {
   const spare = keepSpare(await loadAddon(), usualLimit)
   const executions = new Map<number, Execution>()
   const occupied = new Set<Guest>()
-  const burials = new Set<Promise<void>>()
+  const burials = new Set<() => Promise<void>>()
   let stuck = 0
 
   function changeStuck(change: number): void {
@@ -43,27 +48,47 @@ export async function createEngine(port: Port, usualLimit: number, onBuried: () 
     clearTimeout(timer)
     occupied.delete(guest)
     if (late) changeStuck(-1)
-    onBuried()
+    onBuried?.()
     onSettled()
   }
 
   function hostFor(id: number, guest: Guest): ExecutionHost {
     const bury: ExecutionHost['bury'] = (stop, now) => {
       executions.delete(id)
-      const burial = new Promise<void>((resolve) => {
-        if (now) void stopGuest(guest, stop, resolve)
-        setTimeout(() => {
-          if (!now) void stopGuest(guest, stop, resolve)
-          spare.replace(guest.libraries)
-        }, AFTER_ANSWER)
-      })
-      burials.add(burial)
-      return burial.then(() => void burials.delete(burial))
+      const { promise, resolve } = Promise.withResolvers<void>()
+      let begun = false
+      const hurry = (): Promise<void> => {
+        if (!begun) void stopGuest(guest, stop, resolve)
+        begun = true
+        return promise
+      }
+      if (now) hurry()
+      setTimeout(() => {
+        hurry()
+        spare.replace(guest.libraries)
+      }, AFTER_ANSWER)
+      burials.add(hurry)
+      return promise.then(() => void burials.delete(hurry))
     }
     return { send: port.send, backlog: port.backlog, bury }
   }
 
-  function run({ id, request, spent }: Extract<ToEngine, { type: 'run' }>): void {
+  const settleBurials = (): Promise<unknown> => Promise.all([...burials].map((hurry) => hurry()))
+
+  /** A worker that looks free may still be running what its last program left behind, which could take it down. */
+  async function runWhenClear(message: Run): Promise<void> {
+    const { id } = message
+    let wanted = true
+    executions.set(id, () => {
+      wanted = false
+    })
+    await settleBurials()
+    executions.delete(id)
+    if (stuck > 0 || !wanted) port.send({ type: 'declined', id })
+    else run(message)
+  }
+
+  function run({ id, request, spent }: Run): void {
     try {
       const guest = spare.take(request.memoryLimit)
       occupied.add(guest)
@@ -78,7 +103,9 @@ export async function createEngine(port: Port, usualLimit: number, onBuried: () 
 
   return {
     receive(message) {
-      if (message.type === 'run') run(message)
+      if (message.type === 'run' && onBuried && executions.size === 0 && burials.size + stuck > 0)
+        void runWhenClear(message)
+      else if (message.type === 'run') run(message)
       else if (message.type === 'ping') port.send({ type: 'pong' })
       else executions.get(message.id)?.(message)
     },
@@ -86,7 +113,7 @@ export async function createEngine(port: Port, usualLimit: number, onBuried: () 
     async close() {
       const spareGone = spare.close()
       for (const [id, execution] of executions) execution({ type: 'end', id })
-      await Promise.all([spareGone, ...burials])
+      await Promise.all([spareGone, settleBurials()])
     },
   }
 }

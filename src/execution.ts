@@ -105,6 +105,9 @@ export function startExecution(
   }
 
   async function serveCrypto(call: number, packet: Packet): Promise<void> {
+    // Even a refusal waits for the event loop, so that a loop of them cannot hold it.
+    await new Promise((resolve) => setImmediate(resolve))
+    if (ended) return
     cryptoBridge ??= createCryptoBridge(request.guest.payloadLimit)
     try {
       const { text, bytes } = encode(await cryptoBridge(decode(packet)), {
@@ -131,7 +134,7 @@ export function startExecution(
         text,
         bytes,
       })
-    else if (kind === 'cancel') host.send({ type: 'cancel', id, call: first })
+    else if (kind === 'cancel' || kind === 'taken') host.send({ type: kind, id, call: first })
     else if (kind === 'crypto') cryptoWork = serveCrypto(first, { text, bytes })
     else if (kind === 'import') void launcher.importModule(first)
     else if (kind === 'call-limit') fail(tooManyCalls(request.guest.callLimit))

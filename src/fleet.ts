@@ -1,7 +1,7 @@
 // The workers' lives: starting them, with back-off, and ending the ones that are silent, stuck, worn or spare.
 import { closed, type Fault, unavailable } from './errors.ts'
 import { pace } from './pace.ts'
-import type { FromEngine, Link, LinkEvents, Loss, RunMessage } from './protocol.ts'
+import type { FromEngine, Link, LinkEvents, Loss, TenantMessage } from './protocol.ts'
 
 /** In ms. The bounds below count beats and not time, so that a stall of the caller's own blames no worker. */
 const BEAT = 500
@@ -39,7 +39,7 @@ interface FleetOptions<Tenant> {
   size: number
   /** False for an inline engine, which cannot be replaced. */
   replaceable: boolean
-  onMessage: (worker: Worker<Tenant>, message: RunMessage) => void
+  onMessage: (worker: Worker<Tenant>, message: TenantMessage) => void
   onLoss: (worker: Worker<Tenant>, loss: Loss) => void
   /** No worker is up, and none could be started. */
   onUnavailable: (fault: Fault) => void
@@ -103,7 +103,7 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
   }
 
   function onMessage(worker: Member, message: FromEngine): void {
-    if (isRunMessage(message)) {
+    if (isTenantMessage(message)) {
       options.onMessage(worker, message)
       return
     }
@@ -171,6 +171,9 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
 
   function grow(wanted: number): void {
     while (count('starting') < wanted && canGrow()) start()
+    // At the cap nothing can replace a draining worker, so one that is sound goes back to work.
+    const sound = workers.find(({ state, stuckTimer }) => state === 'draining' && !stuckTimer)
+    if (sound && active() === 0 && workers.length >= 2 * options.size) sound.state = 'ready'
   }
 
   function beat(): void {
@@ -216,5 +219,5 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
   }
 }
 
-const isRunMessage = (message: FromEngine): message is RunMessage =>
-  ['call', 'fetch', 'cancel', 'log', 'done'].includes(message.type)
+const isTenantMessage = (message: FromEngine): message is TenantMessage =>
+  ['call', 'fetch', 'cancel', 'taken', 'declined', 'log', 'done'].includes(message.type)

@@ -1,16 +1,18 @@
 // The tool calls and fetches of one run or invocation: how many, which are open, and when the clock waits for them.
+import { createBackpressure } from './backpressure.ts'
 import { encode } from './codec-encode.ts'
 import type { Deadline } from './deadline.ts'
 import { type Fault, fault, tooManyCalls } from './errors.ts'
 import { notify } from './observers.ts'
 import { admit } from './payload.ts'
-import { type CallMessage, type FetchMessage, MAX_IN_FLIGHT, type Reply } from './protocol.ts'
+import { type CallMessage, type FetchMessage, LARGE_REPLY, MAX_IN_FLIGHT, type Reply } from './protocol.ts'
 import { type CallScope, serveToolCall, thrownReply } from './tool-call.ts'
 
 interface HostCalls {
   /** Returns the fault that ends the run, if this call is one too many. */
   serve: (message: CallMessage | FetchMessage) => Fault | undefined
   cancel: (call: number) => void
+  taken: (call: number) => void
   close: () => void
 }
 
@@ -22,11 +24,12 @@ interface OpenCall {
 export function createHostCalls(
   scope: CallScope,
   deadline: Deadline,
-  send: (call: number, reply: Reply) => unknown,
+  send: (call: number, reply: Reply) => void,
 ): HostCalls {
   const { grant, runId } = scope
   const { countHostWaits, guest } = grant.request
   const open = new Map<number, OpenCall>()
+  const pressure = createBackpressure(guest.payloadLimit / 2, scope.later)
   let made = 0
   let waits = 0
 
@@ -34,8 +37,10 @@ export function createHostCalls(
     const entry = open.get(call)
     if (!entry) return
     open.delete(call)
-    const leaving = send(call, answer)
-    if (entry.fetch && leaving instanceof Promise) grant.outbound.holdUntil?.(leaving)
+    const size = answer.text.length + (answer.bytes?.byteLength ?? 0)
+    const taken = size > LARGE_REPLY && pressure.sent(call, size)
+    if (taken && entry.fetch) grant.outbound.holdUntil?.(taken)
+    send(call, answer)
     if (!entry.waits || --waits > 0) return
     if (!countHostWaits) deadline.resume()
     notify(grant.layers, 'onHostWaitChanged', { runId, waiting: false })
@@ -44,6 +49,7 @@ export function createHostCalls(
   async function serveFetch(message: FetchMessage, signal: AbortSignal): Promise<void> {
     const limit = guest.payloadLimit
     const attempt = (make: () => Reply): void => {
+      if (!open.has(message.call)) return
       try {
         reply(message.call, make())
       } catch (error) {
@@ -52,7 +58,7 @@ export function createHostCalls(
     }
     try {
       const response = await grant.outbound.perform(admit(message, 'The outbound request', limit), signal)
-      scope.later(() =>
+      pressure.whenRoom(() =>
         attempt(() => ({ form: 'value', ...encode(response, { what: 'The outbound response', limit }) })),
       )
     } catch (error) {
@@ -74,8 +80,11 @@ export function createHostCalls(
         if (!countHostWaits) deadline.pause(message.spent)
         if (waits++ === 0) notify(grant.layers, 'onHostWaitChanged', { runId, waiting: true })
       }
-      if (message.type === 'call') void serveToolCall(scope, message, (answer) => reply(message.call, answer))
-      else if (fetch) void serveFetch(message, fetch.signal)
+      scope.later(() => {
+        if (message.type === 'call')
+          void serveToolCall(scope, message, pressure.whenRoom, (answer) => reply(message.call, answer))
+        else if (fetch && !fetch.signal.aborted) void serveFetch(message, fetch.signal)
+      })
       return undefined
     },
     cancel(call) {
@@ -84,9 +93,11 @@ export function createHostCalls(
       fetch.abort()
       reply(call, thrownReply(fetch.signal.reason))
     },
+    taken: pressure.taken,
     close() {
       const fetches = [...open.values()].map(({ fetch }) => fetch)
       open.clear()
+      pressure.close()
       for (const fetch of fetches) fetch?.abort()
       grant.outbound.release?.()
       if (waits > 0) notify(grant.layers, 'onHostWaitChanged', { runId, waiting: false })

@@ -2,6 +2,7 @@
 import type IsolatedVM from 'isolated-vm'
 import type { Addon } from './addon.ts'
 import { describeError } from './errors.ts'
+import { loopNeedsTurn } from './event-loop.ts'
 import { LIBRARY_SOURCES } from './runtime.generated.ts'
 
 export interface GuestEvents {
@@ -48,6 +49,7 @@ export function createGuest({ ivm, snapshot }: Addon, memoryLimit: number): Gues
   const post: GuestEvents['onPost'] = (kind, first, text, bytes, provider, tool) =>
     kind === 'used' ? libraries.push(first) : events?.onPost(kind, first, text, bytes, provider, tool)
   const ask: GuestEvents['onAsk'] = (service, first, second, third) => {
+    if (loopNeedsTurn()) return undefined
     // A throw would carry the host's stack into the guest.
     try {
       return [service === 'library' ? LIBRARY_SOURCES[first] : events?.onAsk(service, first, second, third)]

@@ -1,40 +1,54 @@
-// Work that guests cause on the caller's thread is done in order, in slices, so that a flood cannot hold the event loop.
+// Work that guests cause on the caller's thread is done in slices, so that a flood cannot hold the event loop.
+
+type Task = () => void
 
 /** In ms. */
 const SLICE = 10
 
-const waiting: (() => void)[] = []
+/** Messages and deadlines, which are quick, go first and in order. */
+const urgent: Task[] = []
+/** Tool calls and their answers may be slow, so their owners take turns. */
+const byOwner = new Map<object, Task[]>()
 let spent = 0
 let resting = false
 
-function perform(task: () => void): void {
-  const began = performance.now()
+function perform(task: Task): void {
+  const until = performance.now() - spent
   try {
     task()
   } finally {
-    spent += performance.now() - began
+    spent = performance.now() - until
   }
+}
+
+function nextTask(): Task | undefined {
+  if (urgent.length > 0) return urgent.shift()
+  for (const [owner, tasks] of byOwner) {
+    byOwner.delete(owner)
+    if (tasks.length > 1) byOwner.set(owner, tasks)
+    return tasks.shift()
+  }
+  return undefined
 }
 
 function resume(): void {
   spent = 0
-  let done = 0
   try {
-    while (done < waiting.length && spent < SLICE) perform(waiting[done++] as () => void)
+    for (let task = nextTask(); task; task = spent < SLICE ? nextTask() : undefined) perform(task)
   } finally {
-    waiting.splice(0, done)
-    resting = waiting.length > 0
+    resting = urgent.length > 0 || byOwner.size > 0
     if (resting) setImmediate(resume)
   }
 }
 
-/** Runs the task now, or after the event loop has had a turn. */
-export function pace(task: () => void): void {
+/** Runs the task now, or after the event loop has had a turn. One owner's tasks keep their order. */
+export function pace(task: Task, owner?: object): void {
   if (!resting && spent < SLICE) {
     perform(task)
     return
   }
-  waiting.push(task)
+  if (!owner) urgent.push(task)
+  else if (!byOwner.get(owner)?.push(task)) byOwner.set(owner, [task])
   if (!resting) setImmediate(resume)
   resting = true
 }

@@ -1,7 +1,10 @@
 // Places runs on workers, in order, and queues the ones there is no room for.
 import { closed, type Fault, fault, toError } from './errors.ts'
 import { createFleet, type Worker } from './fleet.ts'
-import { type Link, type LinkEvents, type Loss, MAX_DELAY, type RunMessage } from './protocol.ts'
+import { type Link, type LinkEvents, type Loss, MAX_DELAY, type RunMessage, type TenantMessage } from './protocol.ts'
+
+/** How long, in ms, retries may go without progress before a worker is set aside for them. */
+const STALL = 500
 
 /** An execution, as the pool sees it. */
 export interface Tenant {
@@ -41,6 +44,7 @@ export function createPool({ connect, workers: size, runsPerWorker, queueLimit, 
   const queue = new Map<Tenant, NodeJS.Timeout>()
   const retries = new Set<Tenant>()
   const awaitingReady = new Set<{ resolve: () => void; reject: (error: Error) => void }>()
+  let stall: NodeJS.Timeout | undefined
   const fleet = createFleet<Tenant>({
     connect,
     size,
@@ -80,6 +84,7 @@ export function createPool({ connect, workers: size, runsPerWorker, queueLimit, 
     withdraw(tenant)
     worker.tenants.set(tenant.id, tenant)
     worker.largestPayload = Math.max(worker.largestPayload, tenant.largestPayload)
+    if (tenant.alone) stall?.refresh()
     worker.served++
     worker.idleBeats = 0
     tenant.onPlaced(worker.link.send)
@@ -101,6 +106,26 @@ export function createPool({ connect, workers: size, runsPerWorker, queueLimit, 
       place(tenant, worker)
     }
     if (retries.size > 0) fleet.grow(retries.size)
+    if (obstacle()) stall ??= setTimeout(clearObstacle, STALL).unref()
+  }
+
+  /** A retry needs an empty worker and then keeps others off it, and either can last as long as a run does. */
+  function obstacle(): Worker<Tenant> | undefined {
+    if (retries.size === 0 && (queue.size === 0 || runsPerWorker === 1)) return undefined
+    const ready = fleet.workers.filter(
+      (worker) => worker.state === 'ready' && (retries.size > 0 || isExclusive(worker)),
+    )
+    return fleet.count('starting') > 0 ? undefined : ready.sort((a, b) => a.tenants.size - b.tenants.size)[0]
+  }
+
+  /** Lets that worker drain, so that another can start in its place. */
+  function clearObstacle(): void {
+    stall = undefined
+    const worker = obstacle()
+    if (!worker) return
+    worker.worn = true
+    fleet.review(worker)
+    pump()
   }
 
   function settleReady(): void {
@@ -112,17 +137,18 @@ export function createPool({ connect, workers: size, runsPerWorker, queueLimit, 
     fleet.hold(awaitingReady.size > 0)
   }
 
-  function onMessage(worker: Worker<Tenant>, message: RunMessage): void {
+  function onMessage(worker: Worker<Tenant>, message: TenantMessage): void {
     const tenant = worker.tenants.get(message.id)
     if (!tenant) return
-    const leaves = message.type === 'done' && !message.retained
+    const leaves = message.type === 'declined' || (message.type === 'done' && !message.retained)
     // The place is freed first, so that whatever the answer sets off can have it.
     if (leaves) {
       worker.tenants.delete(message.id)
       fleet.review(worker)
       pump()
     }
-    tenant.onMessage(message)
+    if (message.type !== 'declined') tenant.onMessage(message)
+    else tenant.onLoss({ reason: 'it was stuck', outOfMemory: false, lasting: false }, false)
   }
 
   function onLoss({ tenants, stuckTimer }: Worker<Tenant>, loss: Loss): void {

@@ -5,6 +5,9 @@ import type { Fault } from './errors.ts'
 /** Calls a run may have outstanding; the rest wait in the isolate, where memory is metered. */
 export const MAX_IN_FLIGHT = 64
 
+/** The guest says when it has taken a reply of more than this many characters and bytes. */
+export const LARGE_REPLY = 65_536
+
 /** The widest delay a timer accepts, in ms. */
 export const MAX_DELAY = 2 ** 31 - 1
 
@@ -128,11 +131,14 @@ export type RunMessage =
   | CallMessage
   | FetchMessage
   | DoneMessage
-  | { type: 'cancel'; id: number; call: number }
+  | { type: 'cancel' | 'taken'; id: number; call: number }
   | { type: 'log'; id: number; level: LogLevel; line: string }
 
+/** A run is declined, unstarted, by a worker that is stuck. */
+export type TenantMessage = RunMessage | { type: 'declined'; id: number }
+
 export type FromEngine =
-  | RunMessage
+  | TenantMessage
   | { type: 'ready' }
   | { type: 'unavailable'; reason: string }
   | { type: 'pong' }
@@ -143,8 +149,7 @@ export type FromEngine =
 /** One engine as the pool sees it, in a process or inline. */
 export interface Link {
   pid: number | undefined
-  /** Returns a promise for a reply that has to wait in this process, which resolves once it has left. */
-  send: (message: ToEngine) => unknown
+  send: (message: ToEngine) => void
   kill: (reason: string) => void
 }
 

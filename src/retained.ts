@@ -124,7 +124,7 @@ function keep(
           reject(toError(asFault(error, ({ message }) => fault('THROWN', message, 'TypeError'))))
         }
       }
-      const reply = (call: number, answer: Reply): unknown => send({ type: 'reply', id, call, ...answer })
+      const reply = (call: number, answer: Reply): void => send({ type: 'reply', id, call, ...answer })
       const invocation: Invocation = {
         turn: beginTurn({ grant, runId, signal, what: "The handler's response", reply, onEnd }),
       }
@@ -148,7 +148,7 @@ function keep(
       else write()
     } else if (current) current.turn.receive(message)
     else if (message.type === 'done') lose(message.fault ?? gone('has ended'))
-    else if (message.type !== 'cancel')
+    else if (message.type === 'call' || message.type === 'fetch')
       send({ type: 'reply', id, call: message.call, ...thrownReply(new Error(COMPLETED_MESSAGE)) })
   }
 

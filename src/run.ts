@@ -8,6 +8,9 @@ import type { Handles, Retained } from './retained.ts'
 import { beginTurn, type Ending } from './turn.ts'
 import type { ExecuteResult, LogLine } from './types.ts'
 
+/** In ms. */
+const TOO_EARLY_TO_BLAME = 250
+
 export interface Run {
   fail: (fault: Fault) => void
   isPlaced: () => boolean
@@ -77,7 +80,9 @@ export function createRun({ id, runId, grant, pool, handles, onResult }: RunCont
       else if (!turn.isOver()) turn.inContext(() => log(message.level, message.line))
     },
     onLoss(loss, onlyRun) {
-      const memory = loss.outOfMemory && onlyRun ? outOfMemory(request.memoryLimit) : undefined
+      // So early, the cause may be what the run before it left behind. A retry settles that.
+      const doubtful = !seen && !tenant.alone && turn.deadline.spent() < TOO_EARLY_TO_BLAME
+      const memory = loss.outOfMemory && onlyRun && !doubtful ? outOfMemory(request.memoryLimit) : undefined
       send = undefined
       if (retained)
         retained.lose(

@@ -15,6 +15,7 @@ export interface CallScope {
   runId: string
   signal: () => AbortSignal
   isOver: () => boolean
+  hasFailed: () => boolean
   /** Runs costly work in its turn, in the caller's async context. */
   later: (task: () => void) => void
 }
@@ -67,6 +68,7 @@ function errorIn(envelope: string): unknown {
 export async function serveToolCall(
   scope: CallScope,
   message: CallMessage,
+  whenRoom: (task: () => void) => void,
   reply: (reply: Reply) => void,
 ): Promise<void> {
   const { grant, runId } = scope
@@ -98,7 +100,8 @@ export async function serveToolCall(
         outcome = { form: 'envelope', text: typeof value === 'string' ? value : '' }
         checkPacket(outcome, what, limit)
       } else {
-        const { text, bytes } = encode(value, { what, limit })
+        // An answer that nobody waits for any more is not worth its encoding.
+        const { text, bytes } = encode(scope.isOver() ? undefined : value, { what, limit })
         outcome = { form: 'value', text, bytes }
         checkSize(outcome, what, limit)
       }
@@ -124,11 +127,19 @@ export async function serveToolCall(
     if (!local && !dispatch) throw notFound(grant, provider, tool)
     if (local?.inputSchema) args = [await readInput(local.inputSchema, args[0], label)]
     if (guarded) await approve(scope, { provider, tool, args })
-    if (scope.isOver()) throw new Error(COMPLETED_MESSAGE)
-    if (dispatch) asReply = thrownReply
-    const call = { runId, provider, tool, signal: scope.signal }
-    const value = await runAsTool(call, () => (local ? local.run(args) : dispatch?.(provider, tool, message.text)))
-    scope.later(() => answer(value))
+    const waited = guarded || Boolean(local?.inputSchema)
+    const start = (): unknown => {
+      // A call made before a run's successful end is served even if its turn came later.
+      if (waited ? scope.isOver() : scope.hasFailed()) throw new Error(COMPLETED_MESSAGE)
+      if (dispatch) asReply = thrownReply
+      const call = { runId, provider, tool, signal: scope.signal }
+      return runAsTool(call, () => (local ? local.run(args) : dispatch?.(provider, tool, message.text)))
+    }
+    // After an await this is no longer within a slice, so it asks for another.
+    const value = await (waited
+      ? new Promise((resolve) => scope.later(() => resolve((async () => start())())))
+      : start())
+    whenRoom(() => answer(value))
   } catch (error) {
     finish(asReply(error), { error })
   }

@@ -28,7 +28,7 @@ interface TurnOptions {
   signal: AbortSignal | undefined
   /** Names the answer in a refusal. */
   what: string
-  reply: (call: number, reply: Reply) => unknown
+  reply: (call: number, reply: Reply) => void
   onEnd: (ending: Ending) => void
 }
 
@@ -90,8 +90,12 @@ export function beginTurn({ grant, runId, signal, what, reply, onEnd }: TurnOpti
     return controller.signal
   }
 
-  const later = (task: () => void): void => pace(() => inContext(task))
-  const calls = createHostCalls({ grant, runId, signal: toolSignal, isOver, later }, deadline, reply)
+  const later = (task: () => void): void => pace(() => inContext(task), context)
+  const calls = createHostCalls(
+    { grant, runId, signal: toolSignal, isOver, hasFailed: () => Boolean(ending?.fault), later },
+    deadline,
+    reply,
+  )
 
   /** The one place where a turn ends. */
   function end(given: Ending): void {
@@ -108,13 +112,14 @@ export function beginTurn({ grant, runId, signal, what, reply, onEnd }: TurnOpti
     inContext(() => {
       if (ending) return
       if (message.type === 'cancel') calls.cancel(message.call)
+      else if (message.type === 'taken') calls.taken(message.call)
       else if (message.type === 'done') {
         end({
           ...readAnswer(message, what, grant.request.guest.payloadLimit),
           retained: message.retained,
           fromEngine: true,
         })
-      } else {
+      } else if (message.type === 'call' || message.type === 'fetch') {
         const excess = calls.serve(message)
         if (excess) fail(excess)
       }

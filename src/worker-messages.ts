@@ -24,6 +24,8 @@ const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
   call: (message) => isRequest(message) && isName(message.provider) && isName(message.tool),
   fetch: isRequest,
   cancel: ({ id, call }) => isCount(id) && isCount(call),
+  taken: ({ id, call }) => isCount(id) && isCount(call),
+  declined: ({ id }) => isCount(id),
   log: ({ id, level, line }) =>
     isCount(id) && (level === 'log' || level === 'warn' || level === 'error') && typeof line === 'string',
   done: ({ id, retained, fault }) =>

@@ -11,8 +11,6 @@ import { checkMessage } from './worker-messages.ts'
 
 /** Characters of stderr kept to explain a death. */
 const STDERR_KEPT = 4096
-/** Bytes that a pipe usually takes at once. */
-const PIPE_SIZE = 65_536
 /** The watchdog's words, and V8's own when it gives up on an allocation. */
 const OUT_OF_MEMORY = /out of memory|invalid (?:array length|size error|table size)|Fatal JavaScript invalid/i
 
@@ -95,12 +93,7 @@ function connect(child: ChildProcessWithoutNullStreams, events: LinkEvents): Lin
   return {
     pid: child.pid,
     send(message) {
-      const parts = toFrame(message)
-      // Only a write's own callback tells when it has left: Bun reports no need to drain.
-      if (message.type === 'reply' && (message.bytes?.byteLength ?? 0) > PIPE_SIZE)
-        return Promise.all(parts.map((part) => new Promise((resolve) => child.stdin.write(part, resolve))))
-      for (const part of parts) child.stdin?.write(part)
-      return undefined
+      for (const part of toFrame(message)) child.stdin?.write(part)
     },
     kill,
   }

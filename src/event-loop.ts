@@ -1,0 +1,17 @@
+// The addon serves guests' calls until none is waiting, without returning to Node. Two busy guests could so keep the
+// clocks, the watchdog and the pipe from ever running.
+
+/** In ms. */
+const LONGEST_STREAK = 5
+
+let streakStart: number | undefined
+
+/** Whether guests have been served for so long that they must wait for the event loop to turn. */
+export function loopNeedsTurn(): boolean {
+  if (streakStart !== undefined) return performance.now() - streakStart > LONGEST_STREAK
+  streakStart = performance.now()
+  setImmediate(() => {
+    streakStart = undefined
+  })
+  return false
+}
