@@ -12,18 +12,23 @@ const sandbox = createSandbox({ workers: 1 })
 const workerMb = (): number => sum(residentMb(sandbox.stats().workers.map(({ pid }) => pid)))
 const row = (what: string, figure: string): void => console.log(`| ${what} | ${figure} |`)
 
-/** The median time of a request that must give `expected`, or fail with that code. */
-async function time(request: (index: number) => ExecuteRequest, expected: unknown): Promise<string> {
-  const times: number[] = []
+/** A request, by the number of its repetition, and the result or the failure code that it must give. */
+type Trial = [request: (index: number) => ExecuteRequest, expected: unknown]
+
+/** Prints the median time of each trial. They alternate, so that a busy spell slows them alike. */
+async function compare(what: string, ...trials: Trial[]): Promise<void> {
+  const times = trials.map((): number[] => [])
   for (let index = 0; index < 15; index++) {
-    const asked = request(index)
-    await sleep(20)
-    const began = performance.now()
-    const { result, failure } = await sandbox.execute(asked)
-    times.push(performance.now() - began)
-    assert.equal(failure?.code ?? result, expected)
+    for (const [at, [request, expected]] of trials.entries()) {
+      const asked = request(index)
+      await sleep(20)
+      const began = performance.now()
+      const { result, failure } = await sandbox.execute(asked)
+      times[at]?.push(performance.now() - began)
+      assert.equal(failure?.code ?? result, expected)
+    }
   }
-  return median(times).toFixed(1)
+  row(what, `${times.map((each) => median(each).toFixed(1)).join(' / ')} ms`)
 }
 
 await sandbox.execute({ code: '1' })
@@ -46,7 +51,7 @@ row(`A run parked on a tool (mean of ${PARKED})`, `${((workerMb() - idle) / PARK
 released.resolve()
 await Promise.all(parked)
 
-function chain(kind: 'js' | 'cjs', count: number): Promise<string> {
+function chain(kind: 'js' | 'cjs', count: number): Trial {
   const source = (at: number): string => {
     if (kind === 'js') return at ? `import n from 'm${at - 1}'; export default n + 1` : 'export default 1'
     return `module.exports = ${at ? `require('m${at - 1}') + 1` : 1}`
@@ -54,31 +59,32 @@ function chain(kind: 'js' | 'cjs', count: number): Promise<string> {
   const modules = Object.fromEntries(
     Array.from({ length: count }, (_, at) => [`m${at}`, kind === 'js' ? source(at) : { cjs: source(at) }]),
   )
-  return time(() => ({ code: `import n from 'm${count - 1}'; n`, modules }), count)
+  return [() => ({ code: `import n from 'm${count - 1}'; n`, modules }), count]
 }
-row('A chain of 100 / 1,000 ES modules', `${await chain('js', 100)} / ${await chain('js', 1000)} ms`)
-row('A chain of 100 / 1,000 CommonJS modules', `${await chain('cjs', 100)} / ${await chain('cjs', 1000)} ms`)
+await compare('A chain of 100 / 1,000 ES modules', chain('js', 100), chain('js', 1000))
+await compare('A chain of 100 / 1,000 CommonJS modules', chain('cjs', 100), chain('cjs', 1000))
 
 const lodash = readFileSync(fileURLToPath(import.meta.resolve('lodash')), 'utf8')
-const withLodash = (suffix: string): ExecuteRequest => ({
-  code: "require('lodash').sum([1, 2])",
-  modules: { lodash: { cjs: lodash + suffix } },
-})
-row(
+const withLodash = (suffix: (index: number) => string): Trial => [
+  (index) => ({ code: "require('lodash').sum([1, 2])", modules: { lodash: { cjs: `${lodash}//${suffix(index)}` } } }),
+  3,
+]
+await compare(
   'lodash, new to the code cache / found in it',
-  `${await time((index) => withLodash(`//${index}`), 3)} / ${await time(() => withLodash(''), 3)} ms`,
+  withLodash(String),
+  withLodash(() => ''),
 )
 
 const providers = [{ name: 'host', tools: { echo: (value: unknown) => value } }]
-const echo = (value: string, expected: unknown): Promise<string> =>
-  time(() => ({ code: `(await host.echo(${value})).length`, providers }), expected)
-row(
-  'A string of 1 / 10 MB, to a tool and back',
-  `${await echo("'x'.repeat(1e6)", 1e6)} / ${await echo("'x'.repeat(1e7)", 1e7)} ms`,
-)
-row(
+const echo = (value: string, expected: unknown): Trial => [
+  () => ({ code: `(await host.echo(${value})).length`, providers }),
+  expected,
+]
+await compare('A string of 1 / 10 MB, to a tool and back', echo("'x'.repeat(1e6)", 1e6), echo("'x'.repeat(1e7)", 1e7))
+await compare(
   'An array of 100,000 / 1,000,000 numbers, likewise',
-  `${await echo('Array(1e5).fill(1)', 1e5)} / ${await echo('Array(1e6).fill(1)', 1e6)} ms`,
+  echo('Array(1e5).fill(1)', 1e5),
+  echo('Array(1e6).fill(1)', 1e6),
 )
-row('Refusing a 400 MB string', `${await echo("'x'.repeat(4e8)", 'PAYLOAD_TOO_LARGE')} ms`)
+await compare('Refusing a 400 MB string', echo("'x'.repeat(4e8)", 'PAYLOAD_TOO_LARGE'))
 await sandbox.close()

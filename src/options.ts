@@ -118,6 +118,7 @@ export function readExecuteRequest(settings: Settings, asked: ExecuteRequest): G
   const { timeout, grace, countHostWaits, memoryLimit, payloadLimit, consoleLimit, callLimit, consoleFormat } = options
   const providers = grantProviders(options.providers)
   const outbound = resolveOutbound(options.outbound, payloadLimit)
+  const modules = packModules(code, options.modules, payloadLimit)
   const specs = [...providers.values()].map(({ spec }) => spec)
   const guest = {
     providers: specs,
@@ -131,7 +132,8 @@ export function readExecuteRequest(settings: Settings, asked: ExecuteRequest): G
   return {
     request: {
       code,
-      modules: packModules(code, options.modules, payloadLimit),
+      // A program that says neither word cannot load a module, so it is spared their journey to the worker.
+      modules: /import|require/.test(code) ? modules : [],
       guest,
       timeout,
       grace,
