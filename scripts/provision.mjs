@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs'
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { prepare, quit, root, run, windows } from './commands.mjs'
 
@@ -16,7 +16,7 @@ export function provisionNode(major) {
     ['micromamba', [...conda, `nodejs=${major}`]],
     ['mamba', [...conda, `nodejs=${major}`]],
     ['conda', [...conda, `nodejs=${major}`]],
-    ['npm', ['install', '--prefix', home, '--no-save', '--allow-scripts=node', `node@${major}`]],
+    ['npm', ['install', '--prefix', home, '--no-save', `node@${major}`]],
   ]
   for (const [command, args] of installers) {
     const found = find()
@@ -24,6 +24,11 @@ export function provisionNode(major) {
     if (run(command, ['--version'], { stdio: 'ignore' }) !== 0) continue
     console.error(`Installing Node ${major} into .node with ${command}`)
     rmSync(home, { recursive: true, force: true })
+    if (command === 'npm') {
+      // The package's install script is what fetches the binary.
+      mkdirSync(home, { recursive: true })
+      writeFileSync(join(home, 'package.json'), JSON.stringify({ private: true, allowScripts: { node: true } }))
+    }
     prepare(command, args)
   }
   return find() ?? quit(`Could not install Node ${major}. Install it yourself and run this again.`)

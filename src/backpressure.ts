@@ -1,6 +1,6 @@
 // Holds large answers back until the guest has taken the earlier ones. Between the two they are in nobody's limit.
 
-export interface Backpressure {
+interface Backpressure {
   /** Resolves when the guest has taken this answer, or never will. */
   sent: (call: number, size: number) => Promise<void>
   taken: (call: number) => void

@@ -1,4 +1,5 @@
 // Each probe performs a behaviour, because a build that ignores an option looks like one that honours it.
+// isolet redirects import() itself, and probes the callback as the mark of version 7.0.2.
 import type IsolatedVM from 'isolated-vm'
 import { describeError, unavailable } from './errors.ts'
 
