@@ -23,7 +23,8 @@ function endOfString(text: string, opening: number): number {
   return text.length
 }
 
-function checkShape(text: string, what: string, limit: number): void {
+/** Throws for text with too many members or levels. */
+export function checkShape(text: string, what: string, limit: number): void {
   if (text.length <= MAX_DEPTH && text.length * BYTES_PER_MEMBER <= limit) return
   // A tag adds members and levels of its own; the decoder holds tagged values to the true depth.
   const slack = hasTags(text) ? 2 : 1

@@ -1,9 +1,10 @@
 // Serves one tool call: resolve the name, validate, approve, execute. The guest's word is taken for none of it.
+import { decode } from './codec-decode.ts'
 import { encode } from './codec-encode.ts'
 import { COMPLETED_MESSAGE, describeError, type ErrorInfo } from './errors.ts'
 import { notify } from './observers.ts'
 import type { Grant } from './options.ts'
-import { admit, checkPacket, checkSize } from './payload.ts'
+import { checkPacket, checkShape, checkSize } from './payload.ts'
 import { type CallMessage, MAX_TEXT, type Reply } from './protocol.ts'
 import { suggest } from './suggest.ts'
 import { runAsTool } from './tool-context.ts'
@@ -118,9 +119,10 @@ export async function serveToolCall(
   const what = `The tool call ${label}`
   try {
     checkSize(message, what, limit, Buffer.byteLength(provider + message.tool))
-    if (dispatch && !guarded && !observed) checkPacket(message, what, limit)
-    else if (local || dispatch) {
-      const sent = admit(message, what, limit)
+    if (local || dispatch) checkShape(message.text, what, limit)
+    // A dispatch takes the text as it is, so its arguments are read only for a guard or an observer.
+    if (local || (dispatch && (guarded || observed))) {
+      const sent = decode(message)
       args = Array.isArray(sent) && granted?.spec.positionalArgs ? sent : [sent]
     }
     asReply = failedReply
