@@ -1,8 +1,8 @@
 // Parsing that is too large or too risky for the worker's own thread. It runs in the run's isolate, in a context of
 // its own, so it spends the run's time and memory and stops with it.
 import { transform } from 'sucrase'
-import { findDynamicImports } from '../src/parser.ts'
-import { prepareProgram, type StripTypes } from '../src/program.ts'
+import { findDynamicImports } from '../src/program-parser.ts'
+import { prepareProgram, type StripTypes } from '../src/program-prepare.ts'
 
 const stripTypes: StripTypes = (text) => {
   const { sourceMap } = transform(text, {

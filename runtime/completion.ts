@@ -1,15 +1,15 @@
 // The one place where a run or an invocation is answered from inside.
-import { parseForDispatch } from '../src/codec.ts'
-import { encode } from '../src/codec-encode.ts'
-import type { Packet } from '../src/codec-format.ts'
-import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/errors.ts'
-import { bareList, defineProperty, hasOwn, Native } from '../src/intrinsics.ts'
-import type { Report } from '../src/protocol.ts'
+import { parseForDispatch } from '../src/shared-codec.ts'
+import { encode } from '../src/shared-codec-encode.ts'
+import type { Packet } from '../src/shared-codec-format.ts'
+import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
+import { bareList, defineProperty, hasOwn, Native } from '../src/shared-intrinsics.ts'
+import type { Report } from '../src/shared-protocol.ts'
 import { closeCalls, openCalls, overCallLimit } from './calls.ts'
 import { openConsole } from './console.ts'
 import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
 import { post, settings } from './host.ts'
-import { takeFailures } from './loose-ends.ts'
+import { takeFailures } from './unawaited.ts'
 
 const NOTHING: Packet = { text: '', bytes: undefined }
 /** The warning names a few unfinished calls and counts the rest. */

@@ -1,5 +1,5 @@
-import { bareRecord, define, Native, now, stringify } from '../src/intrinsics.ts'
-import { LINE_COST, type LogLevel } from '../src/protocol.ts'
+import { bareRecord, define, Native, now, stringify } from '../src/shared-intrinsics.ts'
+import { LINE_COST, type LogLevel } from '../src/shared-protocol.ts'
 import { ask, pause, settings } from './host.ts'
 import { load } from './loader.ts'
 

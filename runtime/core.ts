@@ -1,5 +1,5 @@
 // What the snapshot offers the lazy libraries. They import nothing else of it.
-export { fromBase64, toBase64 } from '../src/base64.ts'
+export { fromBase64, toBase64 } from '../src/shared-base64.ts'
 export { type Exchange, exchange } from './calls.ts'
 export { writeLog } from './console.ts'
 export { payloadTooLarge } from './failures.ts'

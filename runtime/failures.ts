@@ -1,8 +1,8 @@
 // The errors that the bridge throws at a program, and the account of whatever a program throws back.
-import { buildError } from '../src/codec-decode.ts'
-import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/errors.ts'
-import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/intrinsics.ts'
-import { MAX_TEXT } from '../src/protocol.ts'
+import { buildError } from '../src/shared-codec-decode.ts'
+import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/shared-errors.ts'
+import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/shared-intrinsics.ts'
+import { MAX_TEXT } from '../src/shared-protocol.ts'
 import { settings } from './host.ts'
 import { load } from './loader.ts'
 

@@ -1,6 +1,6 @@
 // The guest's only two ways out. Both are plain functions held in this closure; no global leads to them.
-import { min, Native } from '../src/intrinsics.ts'
-import type { GuestSettings } from '../src/protocol.ts'
+import { min, Native } from '../src/shared-intrinsics.ts'
+import type { GuestSettings } from '../src/shared-protocol.ts'
 
 export type Post = (
   kind: string,

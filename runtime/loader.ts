@@ -1,4 +1,4 @@
-import { bareRecord, define, defineProperty } from '../src/intrinsics.ts'
+import { bareRecord, define, defineProperty } from '../src/shared-intrinsics.ts'
 import { ask, post, settings } from './host.ts'
 import { LIBRARIES } from './libraries.ts'
 

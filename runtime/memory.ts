@@ -1,5 +1,5 @@
 // Closes or meters the allocations that the engine's memory limit cannot see.
-import { apply, define } from '../src/intrinsics.ts'
+import { apply, define } from '../src/shared-intrinsics.ts'
 import { defineLazyGlobal, load } from './loader.ts'
 
 const PlainBuffer = ArrayBuffer

@@ -1,9 +1,9 @@
 // `require`, `import()` and the values behind every module that is not an ES module.
-import { fromBase64 } from '../src/base64.ts'
-import { parseForDispatch } from '../src/codec.ts'
-import type { Fault } from '../src/errors.ts'
-import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/intrinsics.ts'
-import type { ModuleKind } from '../src/protocol.ts'
+import { fromBase64 } from '../src/shared-base64.ts'
+import { parseForDispatch } from '../src/shared-codec.ts'
+import type { Fault } from '../src/shared-errors.ts'
+import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/shared-intrinsics.ts'
+import type { ModuleKind } from '../src/shared-protocol.ts'
 import { captureSite, clip, describeThrown, errorAt, type Site } from './failures.ts'
 import { ask, post } from './host.ts'
 

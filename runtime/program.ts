@@ -1,7 +1,7 @@
 // Runs the program, and keeps the handler it may return.
-import { decode } from '../src/codec-decode.ts'
-import { apply } from '../src/intrinsics.ts'
-import type { RequestWire } from '../src/protocol.ts'
+import { decode } from '../src/shared-codec-decode.ts'
+import { apply } from '../src/shared-intrinsics.ts'
+import type { RequestWire } from '../src/shared-protocol.ts'
 import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
 import { settings } from './host.ts'
 import { load } from './loader.ts'

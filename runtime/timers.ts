@@ -1,6 +1,6 @@
 // The timers live here, in metered memory. The host holds one wake-up for them all.
-import { apply, bareList, bareRecord, define, max, min, Native, now } from '../src/intrinsics.ts'
-import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/protocol.ts'
+import { apply, bareList, bareRecord, define, max, min, Native, now } from '../src/shared-intrinsics.ts'
+import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-protocol.ts'
 import { writeLog } from './console.ts'
 import { ask } from './host.ts'
 import { load } from './loader.ts'

@@ -1,5 +1,5 @@
 // The build puts this in place of sucrase's source-map writer, whose columns are wrong after a template such as `${x}`.
-import type { Anchors } from '../src/positions.ts'
+import type { Anchors } from '../src/program-positions.ts'
 
 interface Token {
   start: number

@@ -1,4 +1,4 @@
-// Writes src/runtime.generated.ts, then dist/. `--runtime` stops after the first, which is all the specs read.
+// Writes src/engine-runtime.generated.ts, then dist/. `--runtime` stops after the first, which is all the specs read.
 import { readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { $ } from 'bun'
@@ -19,7 +19,7 @@ const quickBuiltins: Plugin = {
 }
 
 process.chdir(join(import.meta.dir, '..'))
-await Bun.write('src/runtime.generated.ts', await bundleRuntime())
+await Bun.write('src/engine-runtime.generated.ts', await bundleRuntime())
 
 if (!Bun.argv.includes('--runtime')) {
   await rm('dist', { recursive: true, force: true })

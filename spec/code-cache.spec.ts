@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import ivm from 'isolated-vm'
-import { compileCached } from '../src/code-cache.ts'
+import { compileCached } from '../src/engine-code-cache.ts'
 
 describe('The code cache', () => {
   /** The script's value, and whether a blob was offered for it. `swap` stands in for that blob. */

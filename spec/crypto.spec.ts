@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { createHash } from 'node:crypto'
 import { describe, it } from 'node:test'
-import { createCryptoBridge } from '../src/crypto.ts'
+import { createCryptoBridge } from '../src/engine-crypto.ts'
 import { useNodeAsReference } from './like-node.ts'
 import { inBothModes, isAlive, until, useSandbox } from './support.ts'
 

@@ -1,6 +1,6 @@
 // Stands in for a worker that has been taken over. A run's code is the list of messages to send.
 import { writeSync } from 'node:fs'
-import { createFrameReader, toFrame } from '../src/frames.ts'
+import { createFrameReader, toFrame } from '../src/shared-frames.ts'
 
 const send = (message) => {
   for (const part of toFrame(message)) writeSync(1, part)

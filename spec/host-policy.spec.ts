@@ -1,9 +1,9 @@
 // Pure functions, so that no case here can send anything anywhere.
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
-import { endpointOf, listedHosts, literalAddress, PUBLIC_ONLY } from '../src/host-policy.ts'
 import { createSandbox } from '../src/index.ts'
-import { isPublicAddress } from '../src/public-address.ts'
+import { isPublicAddress } from '../src/outbound-address.ts'
+import { endpointOf, listedHosts, literalAddress, PUBLIC_ONLY } from '../src/outbound-policy.ts'
 
 const at = (url) => endpointOf(new URL(url))
 const words = (text) => text.trim().split(/\s+/)

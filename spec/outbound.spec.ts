@@ -2,10 +2,10 @@
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createBodyReader } from '../src/body-reader.ts'
+import { createBodyReader } from '../src/http-body.ts'
 import { responseFromWire } from '../src/http-wire.ts'
 import { createSandbox } from '../src/index.ts'
-import { resolveOutbound } from '../src/outbound.ts'
+import { resolveOutbound } from '../src/outbound-grant.ts'
 import { allowing, listen, rejectionOf } from './loopback.ts'
 import { inBothModes, until, withTools } from './support.ts'
 

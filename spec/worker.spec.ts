@@ -6,9 +6,9 @@ import { dirname, join } from 'node:path'
 import { after, describe, it } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
-import { createFrameReader, toFrame } from '../src/frames.ts'
 import { createSandbox } from '../src/index.ts'
-import { workerArguments } from '../src/worker-access.ts'
+import { workerArguments } from '../src/link-process-args.ts'
+import { createFrameReader, toFrame } from '../src/shared-frames.ts'
 import { gate, isAlive, runScript, until, withTools } from './support.ts'
 
 const root = join(import.meta.dirname, '..')
@@ -30,7 +30,7 @@ describe('A worker', () => {
 
   it('may read its own code and nothing else, and may not write, spawn or use the network', () => {
     const checks = `console.log(JSON.stringify([
-      ['fs.read', ${JSON.stringify(join(root, 'src/engine.ts'))}], ['fs.read', ${JSON.stringify(join(root, 'package-lock.json'))}],
+      ['fs.read', ${JSON.stringify(join(root, 'src/engine-server.ts'))}], ['fs.read', ${JSON.stringify(join(root, 'package-lock.json'))}],
       ['fs.write'], ['child'], ['worker'], ['net'],
     ].map((scope) => process.permission.has(...scope))))`
     const { stdout } = spawnSync(process.execPath, [...workerArguments().slice(0, -1), '-e', checks], {

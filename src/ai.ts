@@ -5,7 +5,8 @@
  */
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { asSchema, type FlexibleSchema, jsonSchema, type Tool, type ToolExecutionOptions, type ToolSet } from 'ai'
-import { HOW_TO_WRITE, jsonSchemaOf, PROGRAM_SCHEMA } from './describe.ts'
+import { HOW_TO_WRITE, jsonSchemaOf, PROGRAM_SCHEMA } from './agent-describe.ts'
+import { readOutputLimit, render } from './agent-render.ts'
 import {
   describeProviders,
   type Provider,
@@ -15,7 +16,6 @@ import {
   type ToolDefinition,
   toolContext,
 } from './index.ts'
-import { readOutputLimit, render } from './render.ts'
 
 /**
  * The options of {@link createCodeTool}: a sandbox, and any run options.

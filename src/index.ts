@@ -3,9 +3,10 @@
  *
  * @module isolet
  */
-export { parseForDispatch, stringifyForDispatch } from './codec.ts'
-export { describeProviders } from './describe.ts'
-export type { ErrorCode } from './errors.ts'
+
+export { describeProviders } from './agent-describe.ts'
+export { toolContext } from './call-context.ts'
 export { createSandbox } from './sandbox.ts'
-export { toolContext } from './tool-context.ts'
+export { parseForDispatch, stringifyForDispatch } from './shared-codec.ts'
+export type { ErrorCode } from './shared-errors.ts'
 export type * from './types.ts'

@@ -3,8 +3,9 @@
  *
  * @module isolet/mcp
  */
-import { HOW_TO_WRITE, PROGRAM_SCHEMA } from './describe.ts'
-import { providerNameProblem, toolAlias } from './identifier.ts'
+import { HOW_TO_WRITE, PROGRAM_SCHEMA } from './agent-describe.ts'
+import { IMAGE_ROOM, readOutputLimit, render } from './agent-render.ts'
+import { searchTools } from './agent-search.ts'
 import {
   describeProviders,
   type Provider,
@@ -13,8 +14,7 @@ import {
   type ToolDefinition,
   toolContext,
 } from './index.ts'
-import { IMAGE_ROOM, readOutputLimit, render } from './render.ts'
-import { searchTools } from './search.ts'
+import { providerNameProblem, toolAlias } from './shared-identifier.ts'
 
 /**
  * A transport of `@modelcontextprotocol/sdk` 1.x, or of the 2.x packages.

@@ -1,8 +1,8 @@
 // Turns a parsed program, in whichever form it came, into the body of an async function that returns its result.
 import type { AnyNode, Node } from 'acorn'
-import { mistake, type Survey } from './parser.ts'
-import { type Anchors, blank } from './positions.ts'
 import { endings, entryFunction, isFunction, namedFunctions } from './program-ending.ts'
+import { mistake, type Survey } from './program-parser.ts'
+import { type Anchors, blank } from './program-positions.ts'
 
 /** Stands in for `import` in `import()`, at the same length, so that no column moves. */
 export const IMPORT_CALL = '$__imp'

@@ -1,6 +1,6 @@
 // Where a program's result comes from when it has no `return`: its last expression, or a function it only declares.
 import type { AnyNode, Expression, Function as FunctionNode, Node } from 'acorn'
-import { mistake, type Survey } from './parser.ts'
+import { mistake, type Survey } from './program-parser.ts'
 
 interface NamedFunction {
   name: string

@@ -4,8 +4,8 @@
  * @module isolet/tanstack
  */
 import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
+import { readable } from './agent-render.ts'
 import type { Provider, Sandbox, ToolDefinition } from './index.ts'
-import { readable } from './render.ts'
 
 /** The provider's name, as `approve` and the observers see it. */
 const PROVIDER = '__bindings'

@@ -1,6 +1,6 @@
 // The public API's types.
 /// <reference lib="esnext.disposable" preserve="true" />
-import type { ErrorCode } from './errors.ts'
+import type { ErrorCode } from './shared-errors.ts'
 
 /**
  * A tool with a description and schemas. With an `inputSchema`, it gets exactly one argument.

@@ -1,5 +1,5 @@
 // Brotli is done whole on the engine's side, since a decoder here would need a 120 KB dictionary.
-import { MAX_BROTLI_SIZE } from '../../src/protocol.ts'
+import { MAX_BROTLI_SIZE } from '../../src/shared-protocol.ts'
 import { ask } from '../core.ts'
 import { joinBytes } from './chunks.ts'
 import type { Coder, Emit } from './deflate.ts'

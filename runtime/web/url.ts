@@ -1,5 +1,5 @@
 // The engine's side parses. What comes back is a serialized URL, which is simple to take apart.
-import { MAX_URL_LENGTH } from '../../src/protocol.ts'
+import { MAX_URL_LENGTH } from '../../src/shared-protocol.ts'
 import { ask } from '../core.ts'
 import { declareInterface, requireArguments } from './interface.ts'
 import { attach, type Query, URLSearchParams } from './url/search-params.ts'

@@ -1,5 +1,5 @@
 // UTF-8 as the Encoding Standard has it.
-import { MAX_HOST_TEXT } from '../../src/protocol.ts'
+import { MAX_HOST_TEXT } from '../../src/shared-protocol.ts'
 import { ask } from '../core.ts'
 
 /** Characters per `fromCharCode` call; many more would overflow the stack. */

@@ -1,4 +1,4 @@
-import { MAX_URL_LENGTH } from '../../../src/protocol.ts'
+import { MAX_URL_LENGTH } from '../../../src/shared-protocol.ts'
 import { ask } from '../../core.ts'
 
 /** Parses without loading the URL class. There is no page, so there is no base for a relative URL. */

@@ -1,0 +1,107 @@
+// What each entry of the module map is to the engine: its name, and the source compiled for it.
+import type IsolatedVM from 'isolated-vm'
+import { compileCached } from './engine-code-cache.ts'
+import type { Guest } from './engine-isolate.ts'
+import { parseAllowance, redirectImports } from './engine-parse.ts'
+import { importCall } from './engine-wrapper.ts'
+import { IMPORT_CALL } from './program-body.ts'
+import { normalizeText } from './program-positions.ts'
+import { describeError, type Fault, fault } from './shared-errors.ts'
+import type { ModuleKind, ModuleSpec } from './shared-protocol.ts'
+import { resolveSpecifier } from './shared-specifier.ts'
+import { suggest } from './shared-suggest.ts'
+
+export type Resolution = { name: string; kind: ModuleKind } | { missing: Fault }
+
+export interface Modules {
+  resolve: (specifier: string, importer: string, requiring: boolean) => Resolution
+  kindOf: (name: string) => ModuleKind | undefined
+  sourceOf: (name: string) => string | undefined
+  /** Hands the guest every CommonJS module as a function, since `require` cannot wait for one. */
+  defineCommonJs: () => Promise<unknown>
+  /** For a CommonJS module this runs it, to learn its exports. Throws a fault. */
+  compile: (name: string) => Promise<IsolatedVM.Module>
+}
+
+const quote = JSON.stringify
+
+export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
+  const { isolate, context } = guest
+  const entries = new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
+  const allowance = parseAllowance()
+  /** The messages of the CommonJS modules that do not parse. */
+  const unparsed = new Set<string>()
+  let defined: Promise<unknown> | undefined
+
+  function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
+    const name = resolveSpecifier(specifier, importer, (candidate) => entries.has(candidate))
+    const kind = name === undefined ? undefined : entries.get(name)?.kind
+    if (name !== undefined && kind && !(requiring && kind === 'js')) return { name, kind }
+    const advice = kind ? 'It is an ES module, so import it.' : suggest(specifier, [...entries.keys()], 'modules')
+    const from = importer && ` from '${importer}'`
+    return {
+      missing: fault('MODULE_NOT_FOUND', `Cannot ${kind ? 'require' : 'find'} module '${specifier}'${from}. ${advice}`),
+    }
+  }
+
+  const scriptText = (source: string): Promise<string> =>
+    redirectImports(guest, normalizeText(source).replace(/^#!/, '//'), allowance)
+
+  async function define(name: string, source: string): Promise<void> {
+    const parameters = `exports,require,module,__filename,__dirname,${IMPORT_CALL}`
+    // The inner parentheses tell V8 to compile the function now, which puts it in the code cache.
+    const wrap = (body: string): string =>
+      `{const global=globalThis;__isolet.define(${quote(name)},(function(${parameters}){\n${body}\n}))}`
+    try {
+      const script = await compileCached(isolate, wrap(await scriptText(source)), {
+        filename: `./${name}`,
+        lineOffset: -1,
+      })
+      script.runIgnored(context, { release: true })
+    } catch (error) {
+      // As in Node, a module that does not parse fails only whoever requires it.
+      const { message } = describeError(error)
+      unparsed.add(message)
+      context.evalIgnored(wrap(`throw new SyntaxError(${quote(message)})`))
+    }
+  }
+
+  function defineCommonJs(): Promise<unknown> {
+    defined ??= Promise.all(specs.map(([name, kind, source]) => kind === 'cjs' && define(name, source)))
+    return defined
+  }
+
+  /** Asking the module itself finds the names that Node's static scan misses, such as lodash's. */
+  async function namedExports(name: string): Promise<string> {
+    await defineCommonJs()
+    const names = await guest.query<string[] | Fault>('exportNames', name)
+    if (!Array.isArray(names))
+      throw { ...names, code: unparsed.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
+    return names
+      .filter((key) => key !== 'default' && key.isWellFormed())
+      .map((key, index) => `const $${index}=__isolet.readExport(all,${quote(key)});export{$${index} as ${quote(key)}};`)
+      .join('')
+  }
+
+  async function compile(name: string): Promise<IsolatedVM.Module> {
+    const { kind, source } = entries.get(name) as { kind: ModuleKind; source: string }
+    if (kind !== 'js') {
+      const named = kind === 'cjs' ? await namedExports(name) : ''
+      const facade = `const all=__isolet.exportsOf(${quote(name)},${quote(kind)});export default all;${named}`
+      return isolate.compileModule(facade, { filename: 'isolet:facade' })
+    }
+    const text = await scriptText(source)
+    const complete = text.includes(IMPORT_CALL) ? `${text}\n${importCall(name)}` : text
+    return isolate.compileModule(complete, { filename: `./${name}` }).catch((error) => {
+      throw fault('SYNTAX_ERROR', `Syntax error in module '${name}': ${describeError(error).message}`)
+    })
+  }
+
+  return {
+    resolve,
+    kindOf: (name) => entries.get(name)?.kind,
+    sourceOf: (name) => entries.get(name)?.source,
+    defineCommonJs,
+    compile,
+  }
+}

@@ -1,0 +1,33 @@
+// The source that actually runs: the program as a function, then the providers' own source, in one scope.
+
+import { IMPORT_CALL } from './program-body.ts'
+import type { Program } from './program-prepare.ts'
+import type { ProviderSpec } from './shared-protocol.ts'
+
+/** Our first line comes before the program's, and the offset hides it. */
+export const ENTRY_ORIGIN = { filename: 'program.js', lineOffset: -1 }
+
+export const importCall = (importer: string): string =>
+  `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`
+
+export function entrySource(program: Program, providers: ProviderSpec[]): string {
+  // Every namespace exists before any prelude runs, since a prelude may use any of them.
+  const extras = [
+    ...providers.map(
+      ({ name, proxySource }) =>
+        proxySource && `${proxySource}\n;if(typeof ${name}!=="undefined")globalThis.${name}=${name}`,
+    ),
+    ...providers.map(({ prelude }) => prelude),
+    program.callsRequire && '__isolet.provideRequire()',
+    program.importsDynamically && importCall(''),
+  ]
+  const setUp = extras.filter(Boolean).join('\n;')
+  const [open, close] = setUp
+    ? ['const $__program=(async function(){', `});${setUp}\n;return await $__program()`]
+    : ['', '']
+  // V8 compiles a function in parentheses at once, and so parses it once. Imports are hoisted, so they can stand
+  // last, where they move no line.
+  return `"use strict";void __isolet.main((async function(){${open}
+${program.source}
+${close}}));${program.imports.map(({ declaration }) => declaration).join('\n;')}`
+}

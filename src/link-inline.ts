@@ -1,0 +1,46 @@
+// A link to an engine in the caller's own process.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { describeError } from './shared-errors.ts'
+import type { FromEngine, Link, LinkEvents } from './shared-protocol.ts'
+
+/** In ms. The addon finishes an isolate on another thread, and a process that exits meanwhile can crash. */
+const SETTLE = 20
+
+export function startInline(memoryLimit: number, events: LinkEvents): Link {
+  let outbox: FromEngine[] = []
+  let receive: Link['send'] = () => {}
+
+  function flush(): void {
+    const messages = outbox
+    outbox = []
+    for (const message of messages) events.onMessage(message)
+  }
+
+  // The addon calls in from outside Node's callback scope, where a tool's `process.nextTick` would not run.
+  function send(message: FromEngine): void {
+    if (outbox.push(message) === 1) setImmediate(flush)
+  }
+
+  const starting = import('./engine-server.ts')
+    .then(({ createEngine }) => createEngine({ send, backlog: () => false }, memoryLimit))
+    .then(
+      (engine) => {
+        receive = engine.receive
+        send({ type: 'ready' })
+        return engine
+      },
+      (error) => events.onExit({ reason: describeError(error).message, outOfMemory: false, lasting: true }),
+    )
+
+  return {
+    pid: undefined,
+    send: (message) => receive(message),
+    async kill(reason) {
+      const engine = await starting
+      if (!engine) return
+      await engine.close()
+      await sleep(SETTLE)
+      events.onExit({ reason, outOfMemory: false, lasting: false })
+    },
+  }
+}

@@ -1,0 +1,50 @@
+// A worker runs untrusted code, so nothing it sends is believed until it has the protocol's shape.
+import { type Fault, isFault } from './shared-errors.ts'
+import { type FromEngine, MAX_TEXT } from './shared-protocol.ts'
+
+type Fields = Record<string, unknown>
+
+/** The others are the caller's side's alone to give. */
+const ENGINE_CODES =
+  'INVALID_REQUEST SYNTAX_ERROR MODULE_NOT_FOUND THROWN TIMEOUT MEMORY_LIMIT CALL_LIMIT ABORTED PAYLOAD_TOO_LARGE ENGINE_UNAVAILABLE'.split(
+    ' ',
+  )
+
+const isCount = (value: unknown): boolean => Number.isSafeInteger(value) && (value as number) >= 0
+const isName = (value: unknown): boolean => typeof value === 'string' && value.length <= MAX_TEXT
+const isRequest = ({ id, call, spent }: Fields): boolean => isCount(id) && isCount(call) && Number.isFinite(spent)
+
+const isEngineFault = (value: unknown): value is Fault =>
+  isFault(value) &&
+  ENGINE_CODES.includes(value.code) &&
+  [value.line, value.column].every((place) => place === undefined || isCount(place)) &&
+  (value.stack === undefined || typeof value.stack === 'string')
+
+const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
+  call: (message) => isRequest(message) && isName(message.provider) && isName(message.tool),
+  fetch: isRequest,
+  cancel: ({ id, call }) => isCount(id) && isCount(call),
+  taken: ({ id, call }) => isCount(id) && isCount(call),
+  declined: ({ id }) => isCount(id),
+  log: ({ id, level, line }) =>
+    isCount(id) && (level === 'log' || level === 'warn' || level === 'error') && typeof line === 'string',
+  done: ({ id, retained, fault }) =>
+    isCount(id) && typeof retained === 'boolean' && (fault === undefined || isEngineFault(fault)),
+  unavailable: ({ reason }) => isName(reason),
+  stuck: ({ stuck }) => typeof stuck === 'boolean',
+  ready: () => true,
+  pong: () => true,
+  swollen: () => true,
+}
+
+export function checkMessage(message: unknown): FromEngine {
+  const { type } = message as Fields
+  if (
+    typeof type === 'string' &&
+    Object.hasOwn(SHAPES, type) &&
+    SHAPES[type as FromEngine['type']](message as Fields)
+  ) {
+    return message as FromEngine
+  }
+  throw new Error('a message had the wrong shape')
+}

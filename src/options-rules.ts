@@ -1,0 +1,69 @@
+// Refuses a bad or unknown field by name.
+import { invalid } from './shared-errors.ts'
+import { suggest } from './shared-suggest.ts'
+
+/** A test, and what it wants, in words. */
+type Rule = [accepts: (value: unknown) => boolean, expected: string]
+export type Rules = Record<string, Rule>
+
+export const isRecord = (value: unknown): value is object =>
+  typeof value === 'object' &&
+  value !== null &&
+  !Array.isArray(value) &&
+  !(value instanceof Map) &&
+  !(value instanceof Promise)
+
+export const rule = {
+  text: [(value) => typeof value === 'string', 'a string'] as Rule,
+  flag: [(value) => typeof value === 'boolean', 'true or false'] as Rule,
+  callback: [(value) => typeof value === 'function', 'a function'] as Rule,
+  signal: [(value) => typeof (value as AbortSignal | null)?.addEventListener === 'function', 'an AbortSignal'] as Rule,
+  duration: [
+    (value) => Number.isFinite(value) && (value as number) > 0,
+    'a positive, finite number of milliseconds',
+  ] as Rule,
+  liftable: [
+    (value) => typeof value === 'number' && value > 0,
+    'a positive number of milliseconds, or Infinity',
+  ] as Rule,
+  oneOf: (...choices: string[]): Rule => [
+    (value) => choices.includes(value as string),
+    choices.map((each) => `'${each}'`).join(' or '),
+  ],
+  whole: (least: number, most: number = Number.MAX_SAFE_INTEGER): Rule => [
+    (value) => Number.isInteger(value) && (value as number) >= least && (value as number) <= most,
+    most === Number.MAX_SAFE_INTEGER
+      ? `a whole number of at least ${least}`
+      : `a whole number from ${least} to ${most}`,
+  ],
+}
+
+function shown(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value.slice(0, 40))
+  if (typeof value === 'function') return 'a function'
+  if (typeof value !== 'object' || value === null) return String(value)
+  return Array.isArray(value)
+    ? 'an array'
+    : value instanceof Promise
+      ? 'a promise'
+      : value instanceof Map
+        ? 'a Map'
+        : 'an object'
+}
+
+/** Returns the fields that were given, each read once; `undefined` means not given. */
+export function checkFields<Fields extends object>(given: Fields, rules: Rules, noun: string): Fields {
+  if (!isRecord(given)) throw invalid(`The ${noun}s must be an object, but got ${shown(given)}.`)
+  const checked: Record<string, unknown> = {}
+  for (const [name, value] of Object.entries(given)) {
+    if (value === undefined) continue
+    if (!Object.hasOwn(rules, name)) {
+      const advice = suggest(name, Object.keys(rules), `${noun}s`)
+      throw invalid(`Unknown ${noun} ${name}; ${advice.charAt(0).toLowerCase()}${advice.slice(1)}`)
+    }
+    const [accepts, expected] = rules[name] as Rule
+    if (!accepts(value)) throw invalid(`The ${noun} ${name} must be ${expected}, but got ${shown(value)}.`)
+    checked[name] = value
+  }
+  return checked as Fields
+}

@@ -1,0 +1,127 @@
+// One HTTP exchange, made with an address that the policy has seen. Connections belong to one run.
+import http, { type IncomingMessage } from 'node:http'
+import https from 'node:https'
+import { isPublicAddress } from './outbound-address.ts'
+import { createResolver, type Resolver } from './outbound-dns.ts'
+import { endpointOf, type HostPolicy, literalAddress } from './outbound-policy.ts'
+import { MAX_IN_FLIGHT } from './shared-protocol.ts'
+
+export interface Hop {
+  url: URL
+  method: string
+  /** Names are in lower case. */
+  headers: Map<string, string>
+  body: Uint8Array | null
+}
+
+interface Connections {
+  /** Resolves at the response's head. The signal also ends its body. */
+  send: (hop: Hop, signal: AbortSignal) => Promise<IncomingMessage>
+  release: () => void
+}
+
+/** How long an address may take to accept, in ms, while there is another to try. */
+const CONNECT_PATIENCE = 2500
+/** Servers commonly close an idle connection after five seconds, so ours goes first. */
+const IDLE_TIMEOUT = 4000
+/** Idle connections to one address. */
+const KEPT_IDLE = 8
+const UNREACHABLE = new Set(['ECONNREFUSED', 'ENETUNREACH', 'EHOSTUNREACH', 'EADDRNOTAVAIL', 'EAFNOSUPPORT'])
+const REPEATABLE = new Set(['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE'])
+
+/** A failure after which the request may be sent again: to the next address, or over a new connection. */
+type Failure = NodeJS.ErrnoException & { retry?: 'next' | 'same' }
+
+async function allowedAddresses(
+  policy: HostPolicy,
+  resolve: Resolver,
+  url: URL,
+  signal: AbortSignal,
+): Promise<string[]> {
+  const endpoint = endpointOf(url)
+  const refusal = policy.refusal(endpoint)
+  if (refusal) throw new Error(refusal)
+  const literal = literalAddress(endpoint.host)
+  const found = literal ? [literal] : await resolve(url.hostname, signal)
+  const allowed = found.filter((address) => isPublicAddress(address) || policy.allowsPrivate(endpoint, address))
+  // The message leaves out what the name resolved to, which would map the caller's network.
+  if (allowed.length === 0) throw new Error(`${endpoint.host} is not a public address`)
+  return allowed
+}
+
+function sendTo(address: string, last: boolean, hop: Hop, agent: http.Agent, signal: AbortSignal) {
+  const { url, method, headers, body } = hop
+  const { host, port } = endpointOf(url)
+  return new Promise<IncomingMessage>((resolve, reject) => {
+    signal.throwIfAborted()
+    const request = (url.protocol === 'https:' ? https : http).request({
+      // Given an address, nothing can resolve the name a second time.
+      host: address,
+      port,
+      servername: literalAddress(host) ? '' : host,
+      method,
+      path: url.href.slice(url.origin.length),
+      headers: { host: url.host, ...Object.fromEntries(headers), ...(body && { 'content-length': body.length }) },
+      agent,
+    })
+    let timer: NodeJS.Timeout | undefined
+    const abort = (): void => void request.destroy(new Error('the request was aborted'))
+    const giveUp = (): void => void request.destroy(Object.assign(new Error('connect timed out'), { retry: 'next' }))
+    signal.addEventListener('abort', abort)
+    request.on('socket', (socket) => {
+      if (last || !socket.connecting) return
+      timer = setTimeout(giveUp, CONNECT_PATIENCE)
+      socket.once('connect', () => clearTimeout(timer))
+    })
+    request.on('response', resolve)
+    request.on('error', (error: Failure) => {
+      if (request.reusedSocket) {
+        // The server closed an idle connection just as it was taken.
+        if (REPEATABLE.has(method) && (error.code === 'ECONNRESET' || error.code === 'EPIPE')) error.retry = 'same'
+      } else if (error.syscall === 'connect' && UNREACHABLE.has(error.code ?? '')) error.retry = 'next'
+      reject(error)
+    })
+    request.on('close', () => {
+      clearTimeout(timer)
+      signal.removeEventListener('abort', abort)
+      reject(new Error('the connection closed without a response'))
+    })
+    request.end(body ?? undefined)
+  })
+}
+
+export function createConnections(policy: HostPolicy): Connections {
+  // Agents of our own take no proxy from the environment, and share no socket with another policy.
+  const agents = new Map<string, http.Agent>()
+  const resolve = createResolver()
+
+  function agentFor({ protocol }: URL): http.Agent {
+    const options = { keepAlive: true, timeout: IDLE_TIMEOUT, maxFreeSockets: KEPT_IDLE }
+    const agent = agents.get(protocol) ?? new (protocol === 'https:' ? https : http).Agent(options)
+    agents.set(protocol, agent)
+    // A program that visits many hosts must not use up the caller's file descriptors.
+    const idle = Object.values(agent.freeSockets).flat()
+    for (const socket of idle.slice(0, -MAX_IN_FLIGHT)) socket?.destroy()
+    return agent
+  }
+
+  return {
+    async send(hop, signal) {
+      const addresses = await allowedAddresses(policy, resolve, hop.url, signal)
+      for (;;) {
+        const last = addresses.length === 1
+        try {
+          return await sendTo(addresses[0] as string, last, hop, agentFor(hop.url), signal)
+        } catch (error) {
+          const { retry } = error as Failure
+          if (!retry || (retry === 'next' && last)) throw error
+          if (retry === 'next') addresses.shift()
+        }
+      }
+    },
+    release() {
+      for (const agent of agents.values()) agent.destroy()
+      agents.clear()
+    },
+  }
+}

@@ -1,0 +1,62 @@
+// Turns the `outbound` option into the one function that performs a program's requests.
+import { type BodyReader, createBodyReader } from './http-body.ts'
+import { readRequestWire, responseToWire } from './http-wire.ts'
+import type { NativeFetch } from './outbound-native.ts'
+import { type HostPolicy, listedHosts, PUBLIC_ONLY } from './outbound-policy.ts'
+import { describeError, isFault } from './shared-errors.ts'
+import { type GuestSettings, OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from './shared-protocol.ts'
+import type { RunOptions } from './types.ts'
+
+export interface Outbound {
+  mode: GuestSettings['outbound']
+  /** `request` is the guest's word for a `RequestWire`. What this throws reaches the guest by name, message and code. */
+  perform: (request: unknown, signal: AbortSignal) => Promise<ResponseWire>
+  /** Pauses large downloads, so that finished ones do not pile up behind a slower worker. */
+  holdUntil?: (sent: Promise<unknown>) => void
+  /** Closes the connections kept for reuse, at the end of a run or an invocation. */
+  release?: () => void
+}
+
+type Send = (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>
+
+const DISABLED: Outbound = { mode: 'none', perform: () => Promise.reject(OUTBOUND_DISABLED) }
+
+/** Every failure but a limit's is a `TypeError`, as the standard has it. */
+function guard(send: Send, limit: number): Pick<Outbound, 'perform' | 'holdUntil'> {
+  const { read, holdUntil } = createBodyReader('The outbound response', limit)
+  const perform: Outbound['perform'] = async (request, signal) => {
+    try {
+      return await send(readRequestWire(request), read, signal)
+    } catch (error) {
+      if (isFault(error)) throw error
+      const info = describeError(error)
+      throw { ...info, name: 'TypeError', code: info.code === 'PAYLOAD_TOO_LARGE' ? undefined : info.code }
+    }
+  }
+  return { perform, holdUntil }
+}
+
+function overNetwork(policy: HostPolicy, limit: number): Outbound {
+  let client: NativeFetch | undefined
+  const send: Send = async (request, read, signal) => {
+    // Most runs never fetch, and should not pay for loading HTTP, TLS and zlib.
+    const { createNativeFetch } = await import('./outbound-native.ts')
+    client ??= createNativeFetch(policy)
+    return client.fetch(request, read, signal)
+  }
+  return { mode: 'native', ...guard(send, limit), release: () => client?.release() }
+}
+
+/** Throws an `invalid` fault for a bad setting. */
+export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: number): Outbound {
+  if (!setting) return DISABLED
+  if (typeof setting !== 'function')
+    return overNetwork(setting === 'native' ? PUBLIC_ONLY : listedHosts(setting), payloadLimit)
+  const send: Send = async ({ url, ...init }, read, signal) => {
+    const request = new Request(url, { ...init, signal } as RequestInit)
+    // Node's Request follows its signal only weakly, so a function that kept just `request.signal` would hear nothing.
+    signal.addEventListener('abort', () => request)
+    return responseToWire(await setting(request), url, read, signal)
+  }
+  return { mode: 'function', ...guard(send, payloadLimit) }
+}

@@ -1,0 +1,125 @@
+// The fetch that `'native'` and `{ hosts }` grant: redirects, each checked anew, and a decoded, bounded body.
+import type { IncomingMessage } from 'node:http'
+import { pipeline, Readable, type Transform } from 'node:stream'
+import zlib from 'node:zlib'
+import type { BodyReader } from './http-body.ts'
+import { isNullBodyStatus, readHttpUrl, sizeOfHeaders } from './http-wire.ts'
+import { createConnections, type Hop } from './outbound-connections.ts'
+import type { HostPolicy } from './outbound-policy.ts'
+import { isFault } from './shared-errors.ts'
+import type { RequestWire, ResponseWire } from './shared-protocol.ts'
+
+export interface NativeFetch {
+  fetch: (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>
+  release: () => void
+}
+
+const MAX_REDIRECTS = 20
+/** Each decoder holds memory of its own, which the limit does not see. */
+const MAX_CODINGS = 3
+const REDIRECTS = new Set([301, 302, 303, 307, 308])
+const BODY_HEADERS = ['content-encoding', 'content-language', 'content-location', 'content-type']
+const CREDENTIAL_HEADERS = ['authorization', 'cookie']
+
+/** As in browsers, a stream that stops short of its trailer is not an error. */
+const LENIENT = { finishFlush: zlib.constants.Z_SYNC_FLUSH }
+const DECODERS = new Map<string, (firstByte: number) => Transform>([
+  ['gzip', () => zlib.createGunzip(LENIENT)],
+  ['x-gzip', () => zlib.createGunzip(LENIENT)],
+  // Some servers leave out the zlib wrapper that "deflate" calls for.
+  ['deflate', (firstByte) => ((firstByte & 15) === 8 ? zlib.createInflate(LENIENT) : zlib.createInflateRaw(LENIENT))],
+  ['br', () => zlib.createBrotliDecompress({ finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH })],
+])
+
+function firstHop({ url, method, headers: pairs, body }: RequestWire): Hop {
+  const headers = new Map<string, string>()
+  for (const [given, value] of pairs) {
+    const name = given.toLowerCase()
+    headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value}` : value)
+  }
+  const defaults = {
+    accept: '*/*',
+    'accept-encoding': headers.has('range') ? 'identity' : 'gzip, deflate, br',
+    'user-agent': 'isolet',
+  }
+  return { url: new URL(url), method, headers: new Map([...Object.entries(defaults), ...headers]), body }
+}
+
+function nextHop(hop: Hop, status: number, location: string): Hop {
+  const url = readHttpUrl(Buffer.from(location, 'latin1').toString(), hop.url)
+  const headers = new Map(hop.headers)
+  if (url.origin !== hop.url.origin) for (const name of CREDENTIAL_HEADERS) headers.delete(name)
+  const becomesGet = status === 303 ? hop.method !== 'HEAD' : status < 303 && hop.method === 'POST'
+  if (!becomesGet) return { ...hop, url, headers }
+  for (const name of BODY_HEADERS) headers.delete(name)
+  return { url, method: 'GET', headers, body: null }
+}
+
+async function* decode(source: AsyncIterable<Buffer>, coding: string): AsyncGenerator<Buffer> {
+  const rest = source[Symbol.asyncIterator]()
+  const first = await rest.next()
+  if (first.done) return
+  async function* whole(): AsyncGenerator<Buffer> {
+    yield first.value
+    yield* { [Symbol.asyncIterator]: () => rest }
+  }
+  const decoder = DECODERS.get(coding)?.(first.value[0] as number) as Transform
+  // A failure on either side reaches the reader through the decoder.
+  yield* pipeline(Readable.from(whole(), { objectMode: false }), decoder, () => {})
+}
+
+function decodedBody(response: IncomingMessage): AsyncIterable<Buffer> {
+  const codings = response.headers['content-encoding']?.toLowerCase().match(/[^\s,]+/g) ?? []
+  if (codings.length > MAX_CODINGS) throw new Error(`the response has more than ${MAX_CODINGS} content encodings`)
+  if (!codings.every((coding) => DECODERS.has(coding))) return response
+  return (codings as string[]).reduceRight<AsyncIterable<Buffer>>(decode, response)
+}
+
+function headersOf({ rawHeaders }: IncomingMessage): [string, string][] {
+  return rawHeaders.flatMap((name, at) => (at % 2 ? [] : [[name.toLowerCase(), rawHeaders[at + 1] as string]]))
+}
+
+/** OpenSSL's messages name its source files, and `reason` is the readable part. */
+function networkError(error: unknown): unknown {
+  if (isFault(error)) return error
+  const { message, reason, library, code } = error as Record<string, string | undefined>
+  const cause = library ? reason : (/SSL routines:[^:]*:([^:]+)/.exec(message ?? '')?.[1] ?? message)
+  return {
+    message: `fetch failed: ${cause === 'aborted' ? 'the connection closed mid-response' : cause || code}`,
+    code,
+  }
+}
+
+export function createNativeFetch(policy: HostPolicy): NativeFetch {
+  const { send, release } = createConnections(policy)
+
+  async function follow(request: RequestWire, read: BodyReader, signal: AbortSignal): Promise<ResponseWire> {
+    for (let hop = firstHop(request), redirects = 0; ; redirects++) {
+      const response = await send(hop, signal)
+      try {
+        const { statusCode: status = 0, statusMessage: statusText = '' } = response
+        const { location } = response.headers
+        if (REDIRECTS.has(status) && request.redirect === 'error')
+          throw new Error("the server redirected, and redirect is 'error'")
+        if (REDIRECTS.has(status) && request.redirect === 'follow' && location !== undefined) {
+          if (redirects === MAX_REDIRECTS) throw new Error(`more than ${MAX_REDIRECTS} redirects`)
+          hop = nextHop(hop, status, location)
+          continue
+        }
+        const headers = headersOf(response)
+        const bytes = await read(decodedBody(response), statusText.length + sizeOfHeaders(headers), signal)
+        const body = hop.method === 'HEAD' || isNullBodyStatus(status) ? null : bytes
+        return { status, statusText, headers, body, url: hop.url.href, redirected: redirects > 0 }
+      } finally {
+        // A response that was read to its end keeps its connection.
+        response.destroy()
+      }
+    }
+  }
+
+  return {
+    fetch: (request, read, signal) =>
+      follow(request, read, signal).catch((error) => Promise.reject(networkError(error))),
+    release,
+  }
+}

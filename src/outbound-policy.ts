@@ -1,0 +1,83 @@
+// Which hosts and addresses a request may reach. Nothing here touches the network.
+
+import { checkFields } from './options-rules.ts'
+import { invalid } from './shared-errors.ts'
+
+/** A host as the URL parser writes it, so that every spelling of an address reads the same. */
+interface Endpoint {
+  host: string
+  port: number
+}
+
+export interface HostPolicy {
+  /** Says why the endpoint is refused before any look-up, if it is. */
+  refusal: (endpoint: Endpoint) => string | undefined
+  /** Whether the endpoint may be reached at this address, which is not a public one. */
+  allowsPrivate: (endpoint: Endpoint, address: string) => boolean
+}
+
+interface Entry {
+  host: string
+  wildcard: boolean
+  ports: number[]
+}
+
+/** The Fetch standard's ports of other protocols, which could mistake a request for their own commands. */
+const BAD_PORTS = new Set([
+  0, 1, 7, 9, 11, 13, 15, 17, 19, 20, 21, 22, 23, 25, 37, 42, 43, 53, 69, 77, 79, 87, 95, 101, 102, 103, 104, 109, 110,
+  111, 113, 115, 117, 119, 123, 135, 137, 139, 143, 161, 179, 389, 427, 465, 512, 513, 514, 515, 526, 530, 531, 532,
+  540, 548, 554, 556, 563, 587, 601, 636, 989, 990, 993, 995, 1719, 1720, 1723, 2049, 3659, 4045, 4190, 5060, 5061,
+  6000, 6566, 6665, 6666, 6667, 6668, 6669, 6679, 6697, 10080,
+])
+const ENTRY = /^(\*\.)?(\[[\da-f:.]+\]|[^\s:/\\?#@*%[\]]+)(?::(\d{1,5}))?$/i
+
+const withoutRootDot = (host: string): string => host.replace(/\.$/, '')
+
+function canonicalHost(host: string): string | undefined {
+  return URL.canParse(`http://${host}`) ? withoutRootDot(new URL(`http://${host}`).hostname) : undefined
+}
+
+/** The address that a canonical host spells, unless it is a name. */
+export function literalAddress(host: string): string | undefined {
+  if (host.startsWith('[')) return host.slice(1, -1)
+  return /^\d+\.\d+\.\d+\.\d+$/.test(host) ? host : undefined
+}
+
+export const endpointOf = ({ hostname, port, protocol }: URL): Endpoint => ({
+  host: withoutRootDot(hostname),
+  port: Number(port || (protocol === 'https:' ? 443 : 80)),
+})
+
+function readEntry(text: unknown, index: number): Entry {
+  const [, star, name, port] = (typeof text === 'string' && ENTRY.exec(text)) || []
+  const host = name && canonicalHost(name)
+  const ports = port ? [Number(port)] : [80, 443]
+  const wellFormed = host && (literalAddress(host) ? !star : /^[\w-]+(\.[\w-]+)*$/.test(host))
+  if (wellFormed && ports.every((each) => each > 0 && each < 65_536)) return { host, wildcard: Boolean(star), ports }
+  const got = typeof text === 'string' ? JSON.stringify(text.slice(0, 80)) : typeof text
+  throw invalid(
+    `The option outbound.hosts[${index}] must be a host with no scheme or path, such as 'api.example.com', '*.example.com' or '127.0.0.1:8080', but got ${got}.`,
+  )
+}
+
+export const PUBLIC_ONLY: HostPolicy = {
+  refusal: ({ port }) => (BAD_PORTS.has(port) ? `port ${port} belongs to another protocol` : undefined),
+  allowsPrivate: () => false,
+}
+
+/** Throws an `invalid` fault. Later changes to the list change nothing. */
+export function listedHosts(setting: { hosts: readonly string[] }): HostPolicy {
+  const { hosts } = checkFields(setting, { hosts: [Array.isArray, 'an array of hosts'] }, 'outbound option')
+  if (!hosts) throw invalid("The option outbound needs hosts, such as { hosts: ['api.example.com'] }.")
+  const entries = Array.from(hosts, readEntry)
+  const lists = (host: string | undefined, port: number): boolean =>
+    entries.some(
+      (entry) =>
+        entry.ports.includes(port) && (entry.wildcard ? host?.endsWith(`.${entry.host}`) : host === entry.host),
+    )
+  return {
+    refusal: ({ host, port }) => (lists(host, port) ? undefined : `${host}:${port} is not among the allowed hosts`),
+    allowsPrivate: ({ host, port }, address) =>
+      host === 'localhost' || lists(canonicalHost(address.includes(':') ? `[${address}]` : address), port),
+  }
+}

@@ -1,0 +1,74 @@
+// The last deadline, kept where no program can delay it. The engine's clock normally fires first.
+
+import { pace } from './run-scheduler.ts'
+import { type Fault, fault, timedOut } from './shared-errors.ts'
+import { MAX_DELAY } from './shared-protocol.ts'
+
+export interface Deadline {
+  /** Counts on from `spent`, or from where it stopped. */
+  resume: (spent?: number) => void
+  /** Stops counting at `spent`, the engine's reading, or at its own. */
+  pause: (spent?: number) => void
+  spent: () => number
+  clear: () => void
+}
+
+export interface Bounds {
+  timeout: number
+  grace: number
+  wallTimeout: number
+}
+
+/** The wall bound runs from now; the counted one starts paused. Its timer keeps the process alive. */
+export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry: (fault: Fault) => void): Deadline {
+  const wallEnd = performance.now() + wallTimeout
+  let counted = 0
+  let countingSince: number | undefined
+  let timer: NodeJS.Timeout | undefined
+  let armedFor = Infinity
+  let cleared = false
+
+  const spent = (): number => counted + (countingSince === undefined ? 0 : performance.now() - countingSince)
+  const countedEnd = (from: number): number => from + timeout + grace - counted
+
+  function arm(at: number): void {
+    clearTimeout(timer)
+    armedFor = at
+    // After a stall of the caller's own, the answer may be waiting in the pipe, so that is read first.
+    timer = setTimeout(() => setImmediate(pace, check), Math.min(Math.max(at - performance.now(), 1), MAX_DELAY))
+  }
+
+  function check(): void {
+    if (cleared) return
+    const now = performance.now()
+    if (now >= wallEnd) {
+      onExpiry(
+        fault(
+          'TIMEOUT',
+          `Execution timed out at its ${wallTimeout} ms wallTimeout, which counts waiting too. Make fewer or quicker calls per run.`,
+        ),
+      )
+    } else if (countingSince === undefined) arm(wallEnd)
+    else if (now >= countedEnd(countingSince)) onExpiry(timedOut(timeout))
+    else arm(Math.min(wallEnd, countedEnd(countingSince)))
+  }
+
+  arm(Math.min(wallEnd, countedEnd(performance.now())))
+
+  return {
+    resume(from = spent()) {
+      counted = from
+      countingSince = performance.now()
+      if (!cleared && countedEnd(countingSince) < armedFor - 1) arm(countedEnd(countingSince))
+    },
+    pause(at = spent()) {
+      counted = at
+      countingSince = undefined
+    },
+    spent,
+    clear() {
+      cleared = true
+      clearTimeout(timer)
+    },
+  }
+}
