@@ -4,7 +4,7 @@ import { encode } from '../src/shared-codec-encode.ts'
 import type { Packet } from '../src/shared-codec-format.ts'
 import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
 import { bareList, defineProperty, hasOwn, Native } from '../src/shared-intrinsics.ts'
-import type { Report } from '../src/shared-protocol.ts'
+import type { Report } from '../src/shared-report.ts'
 import { closeCalls, openCalls, overCallLimit } from './calls.ts'
 import { openConsole } from './console.ts'
 import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
@@ -31,13 +31,14 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean): vo
   let unfinishedCount = 0
   const failures = takeFailures()
   closeCalls(({ kind, provider, tool, onError }) => {
-    if (kind === 'call' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
+    if (kind === 'tool' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
     // A later invocation may await this call, and should not hang on it.
     if (retained) onError(new Native.Error(COMPLETED_MESSAGE))
   })
   const quiet = !fault && !retained && unfinishedCount === 0 && failures.length === 0
   const report: Report = { fault, retained, unfinished, unfinishedCount, failures }
-  post('done', quiet ? '' : encode(report, { what: 'The report', limit: Infinity }).text, packet.text, packet.bytes)
+  const reportText = quiet ? '' : encode(report, { what: 'The report', limit: Infinity }).text
+  post('done', { report: reportText, text: packet.text, bytes: packet.bytes })
   answered = true
 }
 

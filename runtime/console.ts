@@ -1,5 +1,6 @@
 import { bareRecord, define, Native, now, stringify } from '../src/shared-intrinsics.ts'
-import { LINE_COST, type LogLevel } from '../src/shared-protocol.ts'
+import { LINE_COST } from '../src/shared-limits.ts'
+import type { LogLevel } from '../src/shared-protocol.ts'
 import { ask, pause, settings } from './host.ts'
 import { load } from './loader.ts'
 
@@ -17,7 +18,7 @@ export function openConsole(): void {
 
 /** Returns once the line has left the worker, so that no kill can lose it. */
 function send(level: LogLevel, text: string): void {
-  for (let backlog = ask('log', level, text); backlog; backlog = ask('backlog')) pause(1)
+  for (let backlog = ask('log', { level, line: text }); backlog; backlog = ask('backlog', {})) pause(1)
 }
 
 function format(args: unknown[]): string {

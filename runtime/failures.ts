@@ -2,7 +2,7 @@
 import { buildError } from '../src/shared-codec-decode.ts'
 import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/shared-errors.ts'
 import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/shared-intrinsics.ts'
-import { MAX_TEXT } from '../src/shared-protocol.ts'
+import { MAX_TEXT } from '../src/shared-limits.ts'
 import { settings } from './host.ts'
 import { load } from './loader.ts'
 

@@ -1,22 +1,11 @@
 // The guest's only two ways out. Both are plain functions held in this closure; no global leads to them.
-import { min, Native } from '../src/shared-intrinsics.ts'
-import type { GuestSettings } from '../src/shared-protocol.ts'
+import { ASKS, type Asks, flatten, type Gives, POSTS, type Posts, type Takes } from '../src/shared-bridge.ts'
+import { apply, min, Native } from '../src/shared-intrinsics.ts'
+import type { GuestSettings } from '../src/shared-request.ts'
 
-export type Post = (
-  kind: string,
-  first?: unknown,
-  text?: string,
-  bytes?: ArrayBuffer,
-  provider?: string,
-  tool?: string,
-) => void
-/** Answers `[value]`, the text of what went wrong, or nothing if the host must be asked again later. */
-export type Ask = (
-  service: string,
-  first?: unknown,
-  second?: unknown,
-  third?: unknown,
-) => [unknown] | string | undefined
+export type RawPost = (...operation: unknown[]) => void
+/** Answers `[value]`, the text of what went wrong, or nothing if the engine must be asked again later. */
+export type RawAsk = (...operation: unknown[]) => [unknown] | string | undefined
 
 /** In ms. */
 const LONGEST_PAUSE = 16
@@ -25,17 +14,15 @@ const { wait } = Atomics
 const Cells = Int32Array
 let SharedBuffer: SharedArrayBufferConstructor
 let cell: Int32Array | undefined
-let hostAsk: Ask
-
-/** Sends a message and does not wait. Nothing slows it down, so every use must be bounded. */
-export let post: Post
+let rawPost: RawPost
+let rawAsk: RawAsk
 
 /** The run's settings; there from just before its program starts. */
 export let settings: GuestSettings
 
-export function connect(givenPost: Post, givenAsk: Ask): void {
-  post = givenPost
-  hostAsk = givenAsk
+export function connect(givenPost: RawPost, givenAsk: RawAsk): void {
+  rawPost = givenPost
+  rawAsk = givenAsk
   SharedBuffer = globalThis.SharedArrayBuffer
 }
 
@@ -49,13 +36,19 @@ export function pause(ms: number): void {
   wait(cell, 0, 0, ms)
 }
 
-/** Calls a service on the engine's side and waits. Arguments are copied, so measure them first. */
-export function ask<Answer>(service: string, first?: unknown, second?: unknown, third?: unknown): Answer {
-  let answer = hostAsk(service, first, second, third)
+/** Sends a message and does not wait. Nothing slows it down, so every use must be bounded. */
+export function post<Kind extends keyof Posts>(kind: Kind, fields: Takes<Posts[Kind]>): void {
+  apply(rawPost, undefined, flatten(POSTS, kind, fields))
+}
+
+/** Calls a service of the engine's and waits. Fields are copied, so measure them first. */
+export function ask<Kind extends keyof Asks>(kind: Kind, fields: Takes<Asks[Kind]>): Gives<Asks[Kind]> {
+  const operation = flatten(ASKS, kind, fields)
+  let answer = apply(rawAsk, undefined, operation)
   for (let ms = 1; answer === undefined; ms = min(2 * ms, LONGEST_PAUSE)) {
     pause(ms)
-    answer = hostAsk(service, first, second, third)
+    answer = apply(rawAsk, undefined, operation)
   }
   if (typeof answer === 'string') throw new Native.TypeError(answer)
-  return answer[0] as Answer
+  return answer[0] as Gives<Asks[Kind]>
 }

@@ -21,14 +21,14 @@ export function load<Library>(name: keyof typeof LIBRARIES): Library {
   // Until there are settings there is no run, and the engine is loading this ahead of one.
   if (settings && !used[name]) {
     used[name] = true
-    post('used', name)
+    post('used', { library: name })
   }
   let module = loaded[name]
   if (!module) {
     module = { exports: {} }
     loaded[name] = module
     try {
-      ;(evaluate(ask<string>('library', name)) as Factory)(load as (name: string) => unknown, module)
+      ;(evaluate(ask('library', { name }) as string) as Factory)(load as (name: string) => unknown, module)
     } catch (error) {
       // It may have failed for want of stack or memory, which the next attempt can have.
       delete loaded[name]

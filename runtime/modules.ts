@@ -1,14 +1,14 @@
 // `require`, `import()` and the values behind every module that is not an ES module.
 import { fromBase64 } from '../src/shared-base64.ts'
+import type { Takes, Tells } from '../src/shared-bridge.ts'
 import { parseForDispatch } from '../src/shared-codec.ts'
 import type { Fault } from '../src/shared-errors.ts'
 import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/shared-intrinsics.ts'
-import type { ModuleKind } from '../src/shared-protocol.ts'
+import type { ModuleKind } from '../src/shared-request.ts'
 import { captureSite, clip, describeThrown, errorAt, type Site } from './failures.ts'
 import { ask, post } from './host.ts'
 
 type Factory = (...args: unknown[]) => void
-type Resolution = { name: string; kind: ModuleKind } | { missing: Fault }
 
 interface Module {
   id: string
@@ -48,7 +48,7 @@ function resolve(
   above: unknown,
   requiring: boolean,
 ): { name: string; kind: ModuleKind } {
-  const resolution = ask<Resolution>('resolve', clip(`${specifier}`), importer, requiring)
+  const resolution = ask('resolve', { specifier: clip(`${specifier}`), importer, requiring })
   if ('missing' in resolution) throw errorAt(resolution.missing, captureSite(above))
   return resolution
 }
@@ -67,7 +67,7 @@ export function exportsOf(name: string, kind: ModuleKind): unknown {
       const load = (specifier: unknown): Promise<unknown> => importModule(specifier, name)
       apply(factories[name] as Factory, module.exports, [module.exports, module.require, module, name, folder, load])
     } else {
-      const source = ask<string>('module-source', name)
+      const source = ask('module-source', { name }) as string
       module.exports =
         kind === 'json' ? parseForDispatch(source) : kind === 'data' ? bufferOf(fromBase64(source)) : source
     }
@@ -124,13 +124,13 @@ export async function importModule(specifier: unknown, importer: unknown): Promi
       define(entry, 'reject', reject)
     })
     define(entry, 'promise', promise)
-    post('import', name)
+    post('import', { name })
     imports[name] = entry
   }
   return await imports[name].promise
 }
 
-export function receiveImport(name: string, namespace: unknown, faultJson: string): void {
+export function receiveImport({ name, namespace, fault: faultJson }: Takes<Tells['imported']>): void {
   const entry = imports[name]
   if (!entry) return
   if (!faultJson) {

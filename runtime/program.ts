@@ -1,7 +1,8 @@
 // Runs the program, and keeps the handler it may return.
 import { decode } from '../src/shared-codec-decode.ts'
+import type { Packet } from '../src/shared-codec-format.ts'
+import type { RequestWire } from '../src/shared-http.ts'
 import { apply } from '../src/shared-intrinsics.ts'
-import type { RequestWire } from '../src/shared-protocol.ts'
 import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
 import { settings } from './host.ts'
 import { load } from './loader.ts'
@@ -39,11 +40,11 @@ export async function main(program: Program): Promise<void> {
 /** A function that the program ends with, or exports, is the program. */
 export const callIfFunction = (value: unknown): unknown => (typeof value === 'function' ? value() : value)
 
-export async function invoke(text: string, bytes: ArrayBuffer | undefined): Promise<void> {
+export async function invoke(request: Packet): Promise<void> {
   begin()
   try {
     const { serve } = load<typeof import('./web/serve.ts')>('web/serve')
-    succeed(await serve(handler as Handler, decode({ text, bytes }) as RequestWire), "The handler's response", true)
+    succeed(await serve(handler as Handler, decode(request) as RequestWire), "The handler's response", true)
   } catch (error) {
     fail(error, true)
   }

@@ -1,6 +1,7 @@
-// The timers live here, in metered memory. The host holds one wake-up for them all.
+// The timers live here, in metered memory. The engine holds one wake-up for them all.
+import type { Takes, Tells } from '../src/shared-bridge.ts'
 import { apply, bareList, bareRecord, define, max, min, Native, now } from '../src/shared-intrinsics.ts'
-import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-protocol.ts'
+import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-limits.ts'
 import { writeLog } from './console.ts'
 import { ask } from './host.ts'
 import { load } from './loader.ts'
@@ -25,7 +26,7 @@ let lastOrder = 0
 let lastId = 0
 let clock = 0
 let skew = 0
-/** When the host will next wake us. */
+/** When the engine will next wake us. */
 let wakeAt = Infinity
 let report = (error: unknown): void => {
   // Assigning `onerror` loads nothing, and a getter there means that nobody has.
@@ -81,7 +82,7 @@ function arm(): void {
   const first = heap[0]
   if (!first || first.due >= wakeAt) return
   const delay = first.due - time()
-  ask('wake', delay, delay > 0 ? 1 : min(heap.length, MAX_IN_FLIGHT), first.due)
+  ask('wake', { delay, tasks: delay > 0 ? 1 : min(heap.length, MAX_IN_FLIGHT), due: first.due })
   wakeAt = first.due
 }
 
@@ -93,8 +94,8 @@ function guarded(callback: Timer['callback'], receiver: unknown, args: unknown[]
   }
 }
 
-/** One task from the host. `reached` is the time we asked to be woken at. */
-export function tick(reached: number, last: boolean): void {
+/** One task from the engine. `reached` is the time we asked to be woken at. */
+export function tick({ due: reached, last }: Takes<Tells['tick']>): void {
   const first = heap[0]
   const due = first && first.due <= time(max(reached, clock))
   if (due && first.interval === undefined) remove(first)

@@ -1,7 +1,9 @@
 // Plays a small run while the snapshot is built, in a context that is then thrown away. The snapshot keeps the
 // bytecode, so that no isolate has to compile the bridge's usual paths.
 
-type Receive = (kind: string, ...args: unknown[]) => unknown
+import { flatten, type Takes, TELLS, type Tells } from '../src/shared-bridge.ts'
+
+type Receive = (...operation: unknown[]) => unknown
 
 const guest = globalThis as unknown as {
   __connect: (post: () => void, ask: () => unknown[]) => Receive
@@ -14,12 +16,14 @@ const receive = guest.__connect(
   () => {},
   () => [false],
 )
+const tell = <Kind extends keyof Tells>(kind: Kind, fields: Takes<Tells[Kind]>): unknown =>
+  Reflect.apply(receive, undefined, flatten(TELLS, kind, fields))
 const providers = [{ name: 'tools', tools: [['echo', 'echo']], positionalArgs: true }]
 receive('lifeline')
-receive('start', JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }))
+tell('start', { settings: JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }) })
 guest.__isolet.main(async () => {
   guest.console.log('')
   const answer = guest.tools.echo({ list: [1] })
-  receive('reply', 1, 'value', '{}')
+  tell('reply', { call: 1, form: 'value', text: '{}', bytes: undefined })
   return guest.__isolet.call(await answer)
 })

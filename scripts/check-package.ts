@@ -134,7 +134,8 @@ function checkVendored(tarball: string): void {
     check(`Node ${major} runs a vendored copy directly`, () => prints(app, major, 'node', 'main.ts'))
 
   const adapters = Object.keys(manifest.exports).filter((path) => /^\.\/\w+$/.test(path))
-  for (const adapter of adapters) rmSync(join(folder, `${adapter}.ts`))
+  for (const file of readdirSync(folder))
+    if (adapters.includes(`./${file.split(/[-.]/)[0]}`)) rmSync(join(folder, file))
   const strictest = {
     exactOptionalPropertyTypes: true,
     noUncheckedIndexedAccess: true,

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { execFile } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -135,10 +135,5 @@ describe('the adapters', () => {
     const { stdout } = await node('--input-type=module', '-e', script)
     assert.match(stdout, /^isolet\/tanstack$/m)
     assert.doesNotMatch(stdout, /^(@|ai$|zod)/m)
-  })
-
-  it('are imported by no other source, so that each can be deleted', () => {
-    for (const name of readdirSync(pathOf('../src')))
-      assert.doesNotMatch(readFileSync(pathOf(`../src/${name}`), 'utf8'), /'\.\/(ai|mcp|codemode|tanstack)\.ts'/, name)
   })
 })

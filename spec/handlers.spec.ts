@@ -3,6 +3,7 @@ import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { build } from 'esbuild'
 import { createSandbox } from '../src/index.ts'
+import { allowing, listen } from './loopback.ts'
 import { inBothModes, until, useSandbox, withTools } from './support.ts'
 
 /** Retains a program's handler until the test ends. */
@@ -206,6 +207,20 @@ inBothModes('a retained handler', ({ sandbox, run, isolation }) => {
     running.abort()
     await first
     await assert.rejects(call(), CLOSED)
+  })
+
+  it("leaves the running invocation's fetch alone when a waiting one is aborted", async (t) => {
+    const asked = Promise.withResolvers()
+    const server = await listen(t, (_request, response) => asked.resolve(response))
+    const { text } = await retain(t, sandbox, `return () => fetch('${server.url}')`, allowing(server))
+    const running = text()
+    const response = await asked.promise
+    const waiting = new AbortController()
+    const aborted = assert.rejects(text('/', {}, { signal: waiting.signal }), { code: 'ABORTED' })
+    waiting.abort()
+    await aborted
+    response.end('whole')
+    assert.equal(await running, 'whole')
   })
 
   it('gives each invocation its own call and console limits, and logs to onLog alone', async (t) => {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { inBothModes, withTools } from './support.ts'
+import { inBothModes, until, withTools } from './support.ts'
 
 const ADDON = /Reference|Isolate|Context|ExternalCopy|Callback|Module|Script|Dereference/
 
@@ -24,12 +24,27 @@ inBothModes('A guest', ({ run, result }) => {
     const globals = `Reflect.ownKeys(globalThis).map((key) => String(key) + Object.keys(Object.getOwnPropertyDescriptor(globalThis, key)))`
     await result('1')
     const before = await result(globals)
-    await result(
-      `for (const key of Reflect.ownKeys(globalThis)) globalThis[key]; URL.prototype.left = performance.now(); 0`,
-    )
-    // The spare isolate loads those libraries in a lull.
-    await sleep(300)
-    assert.deepEqual(await result(`[${globals}, URL.prototype.left]`), [before, undefined])
+    const useAll = `for (const key of Reflect.ownKeys(globalThis)) globalThis[key]; URL.prototype.left = performance.now(); 0`
+    // A library defines its exports as it loads, so one that defines nothing now was loaded before the run.
+    const look = `const found = ${globals}, { defineProperty } = Object
+      let preloaded = true
+      Object.defineProperty = (...args) => ((preloaded = false), defineProperty(...args))
+      const { left } = URL.prototype
+      return { found, left, preloaded }`
+    let seen: { preloaded: boolean }
+    await until(async () => {
+      await result(useAll)
+      // The spare isolate loads those libraries in a lull.
+      await sleep(300)
+      seen = await result(look)
+      return seen.preloaded
+    })
+    assert.deepEqual(seen, { found: before, left: undefined, preloaded: true })
+    // The look can tell the difference.
+    await until(async () => {
+      await result('1')
+      return !(await result(look)).preloaded
+    })
   })
 
   it('has nothing of Node, by name or through a constructor', async () => {

@@ -146,7 +146,7 @@ describe("the caller's side", () => {
   const { signal } = new AbortController()
 
   it('takes no field of a request on trust', async () => {
-    const { perform } = resolveOutbound(() => new Response(), 1000)
+    const { perform } = resolveOutbound(() => new Response(), 1000).open()
     const sound = { url: URL, method: 'POST', headers: [], body: null, redirect: 'follow' }
     assert.equal((await perform(sound, signal)).status, 200)
     for (const [change, message] of [
@@ -189,11 +189,16 @@ describe("the caller's side", () => {
     await until(() => asked === 20)
     process.kill(pid, 'SIGSTOP')
     allAsked.resolve()
-    await sleep(100)
-    const meanwhile = pulled
+    let meanwhile = 0
+    // One whole body has been read, and then the reading has come to rest.
+    await until(async () => {
+      meanwhile = pulled
+      await sleep(100)
+      return meanwhile >= 900_000 && meanwhile === pulled
+    })
     process.kill(pid, 'SIGCONT')
     assert.ok(meanwhile <= 4_000_000, `read ${meanwhile} bytes`)
-    assert.equal((await outcome).result, 20)
+    assert.deepEqual([(await outcome).result, pulled], [20, 18_000_000])
   })
 
   it('holds at most three limits of bytes however many bodies are arriving', async () => {

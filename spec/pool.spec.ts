@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import { createSandbox } from '../src/index.ts'
-import { gate, isAlive, until, withTools } from './support.ts'
+import { fakeNode, gate, isAlive, until, withTools } from './support.ts'
 
 /** Starts a run that waits in a tool. */
 function park(sandbox, more = {}) {
@@ -92,8 +92,9 @@ describe('The pool', { concurrency: 3 }, () => {
   })
 
   it("counts a worker's start against neither the queue nor the clock", async () => {
-    await using sandbox = createSandbox({ queueLimit: 0, timeout: 80 })
-    assert.notEqual((await sandbox.execute({ code: '1' })).failure?.code, 'BUSY')
+    const nodePath = fakeNode('slow', `sleep 1.5; exec ${process.execPath} "$@"`)
+    await using sandbox = createSandbox({ nodePath, queueLimit: 0, timeout: 700 })
+    assert.deepEqual(await sandbox.execute({ code: '1' }), { result: 1, logs: [] })
   })
 
   it('retries, alone, only the runs that nothing outside has seen', async () => {
@@ -125,6 +126,20 @@ describe('The pool', { concurrency: 3 }, () => {
     await until(() => loads(sandbox).length === 2)
     await sandbox.closeHandles((await retaining).executionId)
     assert.equal((await nesting).result, 'nested')
+  })
+
+  it('places a queued run once a retried one has retained its handler', async () => {
+    await using sandbox = createSandbox({ workers: 1, wallTimeout: 10_000 })
+    await sandbox.ready()
+    const held = gate()
+    const code = 'await new Promise((r) => setTimeout(r, 50)); await tools.wait(); return { fetch() {} }'
+    const retaining = sandbox.execute({ code, retainHandles: true, ...withTools({ wait: held.tool }) })
+    process.kill(firstPid(sandbox), 'SIGKILL')
+    await held.entered
+    const queued = sandbox.execute({ code: '"served"' })
+    held.open()
+    assert.ok((await retaining).executionId)
+    assert.equal((await queued).result, 'served')
   })
 
   it('retries once and no more', async () => {

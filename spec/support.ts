@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict'
 import { execFile, spawnSync } from 'node:child_process'
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
 import { after, describe } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
@@ -66,4 +69,22 @@ export function gate() {
     return opened.promise
   }
   return { tool, entered: entered.promise, open: opened.resolve }
+}
+
+let scratch: string
+
+/** A folder that lasts as long as the process. */
+export function scratchFolder() {
+  if (!scratch) {
+    scratch = mkdtempSync(join(tmpdir(), 'isolet-'))
+    process.on('exit', () => rmSync(scratch, { recursive: true }))
+  }
+  return scratch
+}
+
+/** A shell script to use as `nodePath`. */
+export function fakeNode(name, body) {
+  const path = join(scratchFolder(), name)
+  writeFileSync(path, `#!/bin/sh\n${body}\n`, { mode: 0o755 })
+  return path
 }

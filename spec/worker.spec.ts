@@ -1,25 +1,17 @@
 import assert from 'node:assert/strict'
 import { spawnSync } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
-import { tmpdir } from 'node:os'
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { after, describe, it } from 'node:test'
+import { describe, it } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
 import { workerArguments } from '../src/link-process-args.ts'
 import { createFrameReader, toFrame } from '../src/shared-frames.ts'
-import { gate, isAlive, runScript, until, withTools } from './support.ts'
+import { fakeNode, gate, isAlive, runScript, scratchFolder, until, withTools } from './support.ts'
 
 const root = join(import.meta.dirname, '..')
-const scratch = mkdtempSync(join(tmpdir(), 'isolet-'))
-after(() => rmSync(scratch, { recursive: true }))
-
-/** A shell script to use as `nodePath`. */
-function fakeNode(name, body) {
-  writeFileSync(join(scratch, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 })
-  return join(scratch, name)
-}
+const scratch = scratchFolder()
 
 describe('A worker', () => {
   it('has an empty environment', { skip: !existsSync('/proc/self/environ') && 'reads /proc' }, async () => {
@@ -124,7 +116,16 @@ describe('A worker', () => {
 
 describe('A worker that has been taken over', () => {
   const nodePath = fakeNode('rogue', `exec ${process.execPath} ${join(import.meta.dirname, 'fake-worker.ts')}`)
-  const call = (fields) => ({ type: 'call', call: 1, spent: 0, provider: 'tools', tool: 'act', text: '[]', ...fields })
+  const call = (fields) => ({
+    type: 'call',
+    call: 1,
+    kind: 'tool',
+    spent: 0,
+    provider: 'tools',
+    tool: 'act',
+    text: '[]',
+    ...fields,
+  })
   const done = { type: 'done', retained: false, text: '"done"' }
   const send = (sandbox, messages, more) => sandbox.execute({ code: JSON.stringify(messages), ...more })
 
@@ -139,12 +140,21 @@ describe('A worker that has been taken over', () => {
     assert.deepEqual([(await victim).failure.code, calls], ['CLOSED', 0])
   })
 
+  it('is refused if it speaks another version of the protocol', async () => {
+    const newer = fakeNode('newer', `exec ${process.execPath} ${join(import.meta.dirname, 'fake-worker.ts')} 99`)
+    await using sandbox = createSandbox({ nodePath: newer })
+    const { failure, error } = await send(sandbox, [done])
+    assert.equal(failure.code, 'ENGINE_UNAVAILABLE')
+    assert.match(error, /version 99 of the protocol.*same release/)
+  })
+
   it('is killed for a message of the wrong shape or size', async () => {
     await using sandbox = createSandbox({ nodePath })
     const log = { type: 'log', level: 'log', line: 'seen' }
     for (const message of [
       { type: 'constructor' },
       call({ tool: {} }),
+      call({ kind: 'constructor' }),
       { ...done, fault: { code: 'CLOSED', name: '', message: '' } },
       'garbage garbage garbage',
     ]) {

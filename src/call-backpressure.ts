@@ -9,7 +9,7 @@ interface Backpressure {
   close: () => void
 }
 
-/** `room` is in bytes. `later` runs a task in its turn. */
+/** `room` is in bytes. `later` runs a task in a slice of its own. */
 export function createBackpressure(room: number, later: (task: () => void) => void): Backpressure {
   const untaken = new Map<number, () => void>()
   const blocked: (() => void)[] = []

@@ -1,5 +1,5 @@
 // Brotli for the guest's compression streams. The size bound keeps each call to a fraction of a second.
-import { MAX_BROTLI_SIZE } from './shared-protocol.ts'
+import { MAX_BROTLI_SIZE } from './shared-limits.ts'
 
 /** Higher qualities take up to a hundred times as long. */
 const QUALITY = 4

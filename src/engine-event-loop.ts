@@ -6,8 +6,8 @@ const LONGEST_STREAK = 5
 
 let streakStart: number | undefined
 
-/** Whether guests have been served for so long that they must wait for the event loop to turn. */
-export function loopNeedsTurn(): boolean {
+/** Whether guests have been served for so long that they must wait for the event loop to run. */
+export function loopIsStarved(): boolean {
   if (streakStart !== undefined) return performance.now() - streakStart > LONGEST_STREAK
   streakStart = performance.now()
   setImmediate(() => {

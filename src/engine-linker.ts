@@ -1,6 +1,7 @@
 // Links and evaluates ES module graphs, for the program's static imports and for each `import()`.
 import type IsolatedVM from 'isolated-vm'
-import type { Guest } from './engine-isolate.ts'
+import type { Inbox } from './engine-inbox.ts'
+import type { Realm } from './engine-isolate.ts'
 import type { Modules } from './engine-modules.ts'
 import { copiedThrow } from './engine-stack.ts'
 import { describeError, fault, isFault } from './shared-errors.ts'
@@ -11,7 +12,7 @@ type Graph = Map<string, string[]>
 /** Resolves to the evaluated module, or rejects with a fault. `entry` is the program, whose name is empty. */
 export type Load = (name: string, entry?: Module) => Promise<Module>
 
-export function createLinker({ context }: Guest, modules: Modules): Load {
+export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules): Load {
   // Promises, not modules: both sides of a diamond ask for the shared one before it is compiled.
   const compiled = new Map<string, Promise<Module>>()
   // Holds every module for the whole run, since the addon must not collect one while the isolate is at work.
@@ -89,11 +90,13 @@ export function createLinker({ context }: Guest, modules: Modules): Load {
   }
 
   async function evaluate(name: string): Promise<Module> {
-    // Links collide, so they take turns. Evaluations must not: one may be waiting for another's import().
+    // Links collide, so they go one at a time. Evaluations must not: one may be waiting for another's import().
     const linking = queue.then(() => link(name))
     queue = linking.catch(() => {})
     const module = await linking
-    await module.evaluate({ promise: true }).catch((error) => Promise.reject(copiedThrow(error)))
+    await inbox
+      .evaluate(name, () => module.evaluate({ promise: true }))
+      .catch((error) => Promise.reject(copiedThrow(error)))
     return module
   }
 

@@ -1,17 +1,16 @@
 // What each entry of the module map is to the engine: its name, and the source compiled for it.
 import type IsolatedVM from 'isolated-vm'
 import { compileCached } from './engine-code-cache.ts'
-import type { Guest } from './engine-isolate.ts'
+import type { Inbox } from './engine-inbox.ts'
+import type { Realm } from './engine-isolate.ts'
 import { parseAllowance, redirectImports } from './engine-parse.ts'
 import { importCall } from './engine-wrapper.ts'
 import { IMPORT_CALL } from './program-body.ts'
 import { normalizeText } from './program-positions.ts'
-import { describeError, type Fault, fault } from './shared-errors.ts'
-import type { ModuleKind, ModuleSpec } from './shared-protocol.ts'
+import { describeError, fault } from './shared-errors.ts'
+import type { ModuleKind, ModuleSpec, Resolution } from './shared-request.ts'
 import { resolveSpecifier } from './shared-specifier.ts'
 import { suggest } from './shared-suggest.ts'
-
-export type Resolution = { name: string; kind: ModuleKind } | { missing: Fault }
 
 export interface Modules {
   resolve: (specifier: string, importer: string, requiring: boolean) => Resolution
@@ -25,8 +24,8 @@ export interface Modules {
 
 const quote = JSON.stringify
 
-export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
-  const { isolate, context } = guest
+export function createModules(realm: Realm, inbox: Inbox, specs: ModuleSpec[]): Modules {
+  const { isolate, context } = realm
   const entries = new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
   const allowance = parseAllowance()
   /** The messages of the CommonJS modules that do not parse. */
@@ -45,7 +44,7 @@ export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
   }
 
   const scriptText = (source: string): Promise<string> =>
-    redirectImports(guest, normalizeText(source).replace(/^#!/, '//'), allowance)
+    redirectImports(realm, normalizeText(source).replace(/^#!/, '//'), allowance)
 
   async function define(name: string, source: string): Promise<void> {
     const parameters = `exports,require,module,__filename,__dirname,${IMPORT_CALL}`
@@ -74,7 +73,7 @@ export function createModules(guest: Guest, specs: ModuleSpec[]): Modules {
   /** Asking the module itself finds the names that Node's static scan misses, such as lodash's. */
   async function namedExports(name: string): Promise<string> {
     await defineCommonJs()
-    const names = await guest.query<string[] | Fault>('exportNames', name)
+    const names = await inbox.query('export-names', { name })
     if (!Array.isArray(names))
       throw { ...names, code: unparsed.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
     return names

@@ -1,18 +1,19 @@
-// What the guest's libraries may ask the engine for and wait on. Each runs on the worker's own thread, so each is quick.
+// What the guest's libraries may ask for, whatever the execution. Each runs on the worker's own thread, so each is quick.
 import { compressBrotli, decompressBrotli } from './engine-brotli.ts'
 import { randomBytes } from './engine-crypto.ts'
+import { LIBRARY_SOURCES } from './engine-runtime.generated.ts'
 import { editUrl, parseUrl } from './engine-url.ts'
-import { MAX_HOST_TEXT } from './shared-protocol.ts'
+import type { Asks, Serves } from './shared-bridge.ts'
+import { MAX_HOST_TEXT } from './shared-limits.ts'
 
-export type Service = (first: never, second: never, third: never) => unknown
-
-export const SERVICES: Record<string, Service> = {
-  'brotli-compress': compressBrotli,
-  'brotli-decompress': decompressBrotli,
-  'parse-url': parseUrl,
-  'edit-url': editUrl,
-  'encode-utf8': (text: string) => new TextEncoder().encode(text),
-  'decode-utf8': (bytes: Uint8Array, fatal: boolean) =>
+export const SERVICES = {
+  library: ({ name }) => LIBRARY_SOURCES[name],
+  'brotli-compress': ({ input }) => compressBrotli(input),
+  'brotli-decompress': ({ input }) => decompressBrotli(input),
+  'parse-url': ({ input, base }) => parseUrl(input, base),
+  'edit-url': ({ href, part, value }) => editUrl(href, part, value),
+  'encode-utf8': ({ text }) => new TextEncoder().encode(text),
+  'decode-utf8': ({ bytes, fatal }) =>
     new TextDecoder('utf-8', { fatal, ignoreBOM: true }).decode(bytes.subarray(0, MAX_HOST_TEXT)),
-  random: randomBytes,
-}
+  random: ({ count }) => randomBytes(count),
+} satisfies Partial<Serves<Asks>>

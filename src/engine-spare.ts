@@ -22,7 +22,7 @@ export function keepSpare(addon: Addon, firstLimit: number): Spare {
 
   /** One at a time, so that a run which takes the isolate meanwhile waits for one at most. */
   async function preload(guest: Guest, libraries: string[]): Promise<void> {
-    for (const library of libraries) if (spare === guest) await guest.query('preload', library).catch(() => {})
+    for (const library of libraries) if (spare === guest) await guest.query('preload', { library }).catch(() => {})
   }
 
   function replace(libraries: string[]): void {

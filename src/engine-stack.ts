@@ -3,7 +3,7 @@ import { ENTRY_ORIGIN } from './engine-wrapper.ts'
 import { normalizeText, offsetAt, originalOffset, type Position, positionAt } from './program-positions.ts'
 import type { Program } from './program-prepare.ts'
 import { describeError, type Fault, fault, invalid } from './shared-errors.ts'
-import { MAX_TEXT } from './shared-protocol.ts'
+import { MAX_TEXT } from './shared-limits.ts'
 
 const FRAME = /^ +at (async )?(?:(.*?) \()?(program\.js|\.\/.*):(\d+):(\d+)\)?$/
 /** The text is the guest's, so the work spent on it is bounded. */

@@ -1,23 +1,24 @@
-// The host's half of the guest's timers: a single wake-up, which each request replaces.
+// The engine's half of the guest's timers: a single wake-up, which each request replaces.
+import type { Inbox } from './engine-inbox.ts'
+import type { Asks, Serves } from './shared-bridge.ts'
 
-interface Wake {
-  /** After `delay` ms, runs `tasks` ticks in the guest, telling each the time `due` that it waited for. */
-  set: (delay: number, tasks: number, due: number) => void
+interface Timers {
+  wake: Serves<Asks>['wake']
   clear: () => void
 }
 
-export function createWake(tick: (due: number, last: boolean) => void): Wake {
+export function createTimers(inbox: Inbox): Timers {
   let timer: NodeJS.Timeout | undefined
   const clear = (): void => clearTimeout(timer)
 
-  function set(delay: number, tasks: number, due: number): void {
+  const wake: Timers['wake'] = ({ delay, tasks, due }) => {
     clear()
     const fire = (): void => {
-      for (let left = tasks; left > 0; left--) tick(due, left === 1)
+      for (let left = tasks; left > 0; left--) inbox.tell('tick', { due, last: left === 1 })
     }
     if (delay > 0) timer = setTimeout(fire, delay).unref()
     else fire()
   }
 
-  return { set, clear }
+  return { wake, clear }
 }

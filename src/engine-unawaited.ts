@@ -1,10 +1,10 @@
 // The warning for a run that returned without waiting for its tool calls.
-import { REJECTION_KEY_LENGTH, type Report } from './shared-protocol.ts'
+import { REJECTION_KEY_LENGTH, type Report } from './shared-report.ts'
 
 const REMEMBERED = 256
 const NAMES_SHOWN = 10
 
-interface LooseEnds {
+interface Unawaited {
   /** A rejection that had no handler when its task ended. */
   noteRejection: (reason: unknown) => void
   warning: (report: Report | undefined) => string | undefined
@@ -16,7 +16,7 @@ function list(labels: string[], total: number): string {
   return `${total} tool call${total === 1 ? '' : 's'} (${shown.join(', ')}${names.length > NAMES_SHOWN ? ', ...' : ''})`
 }
 
-export function trackLooseEnds(): LooseEnds {
+export function trackUnawaited(): Unawaited {
   const unhandled: string[] = []
   return {
     noteRejection(reason) {

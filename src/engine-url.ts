@@ -25,9 +25,10 @@ export function parseUrl(input: string, base: string | undefined): string | unde
 }
 
 /** As with the standard's setters, a value that does not fit changes nothing. */
-export function editUrl(href: string, part: (typeof PARTS)[number], value: string): string {
+export function editUrl(href: string, name: string, value: string): string {
+  const part = PARTS.find((each) => each === name)
   const url = parse(href)
-  if (!url || !PARTS.includes(part) || (part.startsWith('host') && value.length > MAX_HOST_LENGTH)) return href
+  if (!url || !part || (part.startsWith('host') && value.length > MAX_HOST_LENGTH)) return href
   url[part] = value
   return url.href
 }

@@ -9,13 +9,13 @@ const BASE = 256
 const PAYLOAD_COPIES = 4
 const USUAL_PAYLOAD = 16
 /** A worker that still holds this many MB beside its runs is better replaced. */
-const SWOLLEN = 192
+const HIGH_MEMORY = 192
 const ORDINARY_RUN = 8
 
 interface Watchdog {
   /** Called with each new run's payload limit, in bytes. */
   watch: (payloadLimit: number) => void
-  isSwollen: () => boolean
+  hasHighMemory: () => boolean
 }
 
 const resident = (): number => process.memoryUsage.rss() / MB
@@ -40,6 +40,6 @@ export function createWatchdog(limits: () => number[], onExcess: () => void): Wa
       payloads = Math.max(payloads, PAYLOAD_COPIES * (payloadLimit / MB - USUAL_PAYLOAD))
       timer ??= setInterval(check, INTERVAL)
     },
-    isSwollen: () => resident() > SWOLLEN + ORDINARY_RUN * limits().length,
+    hasHighMemory: () => resident() > HIGH_MEMORY + ORDINARY_RUN * limits().length,
   }
 }

@@ -2,7 +2,7 @@
 
 import { IMPORT_CALL } from './program-body.ts'
 import type { Program } from './program-prepare.ts'
-import type { ProviderSpec } from './shared-protocol.ts'
+import type { ProviderSpec } from './shared-request.ts'
 
 /** Our first line comes before the program's, and the offset hides it. */
 export const ENTRY_ORIGIN = { filename: 'program.js', lineOffset: -1 }

@@ -1,6 +1,6 @@
 // Buffers bodies on the caller's side, each within the limit and all of them within three times that.
 import { tooLarge } from './shared-errors.ts'
-import { MAX_IN_FLIGHT } from './shared-protocol.ts'
+import { MAX_IN_FLIGHT } from './shared-limits.ts'
 
 /** Throws a `tooLarge` fault once the body and the `used` bytes of its head pass the limit. */
 export type BodyReader = (chunks: AsyncIterable<unknown>, used: number, signal: AbortSignal) => Promise<Uint8Array>

@@ -1,6 +1,6 @@
 // Requests and responses as data, on the caller's side. What a guest sends is checked field by field.
 import { type BodyReader, chunksOf, createBodyReader } from './http-body.ts'
-import type { RequestWire, ResponseWire } from './shared-protocol.ts'
+import type { RequestWire, ResponseWire } from './shared-http.ts'
 
 type Pairs = [string, string][]
 

@@ -1,7 +1,8 @@
 // A link to an engine in the caller's own process.
 import { setTimeout as sleep } from 'node:timers/promises'
+import type { Link, LinkEvents } from './link-types.ts'
 import { describeError } from './shared-errors.ts'
-import type { FromEngine, Link, LinkEvents } from './shared-protocol.ts'
+import { type FromEngine, PROTOCOL_VERSION } from './shared-protocol.ts'
 
 /** In ms. The addon finishes an isolate on another thread, and a process that exits meanwhile can crash. */
 const SETTLE = 20
@@ -21,12 +22,14 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
     if (outbox.push(message) === 1) setImmediate(flush)
   }
 
+  // Replacing this engine would stop no stuck work and free no memory, so the pool is told of neither.
+  const port = { send, backlog: () => false, onStuck() {}, onDisposed() {} }
   const starting = import('./engine-server.ts')
-    .then(({ createEngine }) => createEngine({ send, backlog: () => false }, memoryLimit))
+    .then(({ createEngine }) => createEngine(port, memoryLimit))
     .then(
       (engine) => {
         receive = engine.receive
-        send({ type: 'ready' })
+        send({ type: 'ready', protocol: PROTOCOL_VERSION })
         return engine
       },
       (error) => events.onExit({ reason: describeError(error).message, outOfMemory: false, lasting: true }),

@@ -1,6 +1,7 @@
 // A worker runs untrusted code, so nothing it sends is believed until it has the protocol's shape.
 import { type Fault, isFault } from './shared-errors.ts'
-import { type FromEngine, MAX_TEXT } from './shared-protocol.ts'
+import { MAX_TEXT } from './shared-limits.ts'
+import { CALL_KINDS, type CallKind, type FromEngine } from './shared-protocol.ts'
 
 type Fields = Record<string, unknown>
 
@@ -12,7 +13,6 @@ const ENGINE_CODES =
 
 const isCount = (value: unknown): boolean => Number.isSafeInteger(value) && (value as number) >= 0
 const isName = (value: unknown): boolean => typeof value === 'string' && value.length <= MAX_TEXT
-const isRequest = ({ id, call, spent }: Fields): boolean => isCount(id) && isCount(call) && Number.isFinite(spent)
 
 const isEngineFault = (value: unknown): value is Fault =>
   isFault(value) &&
@@ -21,8 +21,13 @@ const isEngineFault = (value: unknown): value is Fault =>
   (value.stack === undefined || typeof value.stack === 'string')
 
 const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
-  call: (message) => isRequest(message) && isName(message.provider) && isName(message.tool),
-  fetch: isRequest,
+  call: ({ id, call, kind, provider, tool, spent }) =>
+    isCount(id) &&
+    isCount(call) &&
+    CALL_KINDS.includes(kind as CallKind) &&
+    isName(provider) &&
+    isName(tool) &&
+    Number.isFinite(spent),
   cancel: ({ id, call }) => isCount(id) && isCount(call),
   taken: ({ id, call }) => isCount(id) && isCount(call),
   declined: ({ id }) => isCount(id),
@@ -32,9 +37,9 @@ const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
     isCount(id) && typeof retained === 'boolean' && (fault === undefined || isEngineFault(fault)),
   unavailable: ({ reason }) => isName(reason),
   stuck: ({ stuck }) => typeof stuck === 'boolean',
-  ready: () => true,
+  ready: ({ protocol }) => isCount(protocol),
   pong: () => true,
-  swollen: () => true,
+  'high-memory': () => true,
 }
 
 export function checkMessage(message: unknown): FromEngine {

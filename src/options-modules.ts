@@ -4,7 +4,7 @@ import { isRecord } from './options-rules.ts'
 import { encode } from './shared-codec-encode.ts'
 import { asFault, invalid, tooLarge } from './shared-errors.ts'
 import { bytesOf } from './shared-intrinsics.ts'
-import type { ModuleKind, ModuleSpec } from './shared-protocol.ts'
+import type { ModuleKind, ModuleSpec } from './shared-request.ts'
 import { normalizeSpecifier } from './shared-specifier.ts'
 import type { ModuleEntry } from './types.ts'
 

@@ -3,7 +3,7 @@
 import { checkFields, isRecord, type Rules, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
 import { providerNameProblem, toolAlias } from './shared-identifier.ts'
-import type { ProviderSpec } from './shared-protocol.ts'
+import type { ProviderSpec } from './shared-request.ts'
 import type { Provider } from './types.ts'
 
 interface GrantedTool {

@@ -1,10 +1,10 @@
-// One HTTP exchange, made with an address that the policy has seen. Connections belong to one run.
+// One HTTP exchange, made with an address that the policy has seen. Connections belong to one turn.
 import http, { type IncomingMessage } from 'node:http'
 import https from 'node:https'
 import { isPublicAddress } from './outbound-address.ts'
 import { createResolver, type Resolver } from './outbound-dns.ts'
 import { endpointOf, type HostPolicy, literalAddress } from './outbound-policy.ts'
-import { MAX_IN_FLIGHT } from './shared-protocol.ts'
+import { MAX_IN_FLIGHT } from './shared-limits.ts'
 
 export interface Hop {
   url: URL
@@ -21,7 +21,7 @@ interface Connections {
 }
 
 /** How long an address may take to accept, in ms, while there is another to try. */
-const CONNECT_PATIENCE = 2500
+const CONNECT_TIMEOUT = 2500
 /** Servers commonly close an idle connection after five seconds, so ours goes first. */
 const IDLE_TIMEOUT = 4000
 /** Idle connections to one address. */
@@ -70,7 +70,7 @@ function sendTo(address: string, last: boolean, hop: Hop, agent: http.Agent, sig
     signal.addEventListener('abort', abort)
     request.on('socket', (socket) => {
       if (last || !socket.connecting) return
-      timer = setTimeout(giveUp, CONNECT_PATIENCE)
+      timer = setTimeout(giveUp, CONNECT_TIMEOUT)
       socket.once('connect', () => clearTimeout(timer))
     })
     request.on('response', resolve)

@@ -1,4 +1,4 @@
-// Looks names up for one run. A look-up holds one of the caller's few threads and cannot be cancelled once begun.
+// Looks names up for one turn. A look-up holds one of the caller's few threads and cannot be cancelled once begun.
 import { lookup } from 'node:dns/promises'
 
 export type Resolver = (name: string, signal: AbortSignal) => Promise<string[]>

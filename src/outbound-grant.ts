@@ -1,30 +1,35 @@
-// Turns the `outbound` option into the one function that performs a program's requests.
+// Turns the `outbound` option into what performs a program's requests.
 import { type BodyReader, createBodyReader } from './http-body.ts'
 import { readRequestWire, responseToWire } from './http-wire.ts'
 import type { NativeFetch } from './outbound-native.ts'
 import { type HostPolicy, listedHosts, PUBLIC_ONLY } from './outbound-policy.ts'
 import { describeError, isFault } from './shared-errors.ts'
-import { type GuestSettings, OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from './shared-protocol.ts'
+import { OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from './shared-http.ts'
 import type { RunOptions } from './types.ts'
 
-export interface Outbound {
-  mode: GuestSettings['outbound']
+/** What one turn fetches through. Its connections and its downloads are its own. */
+export interface OutboundClient {
   /** `request` is the guest's word for a `RequestWire`. What this throws reaches the guest by name, message and code. */
   perform: (request: unknown, signal: AbortSignal) => Promise<ResponseWire>
   /** Pauses large downloads, so that finished ones do not pile up behind a slower worker. */
   holdUntil?: (sent: Promise<unknown>) => void
-  /** Closes the connections kept for reuse, at the end of a run or an invocation. */
+  /** Closes the connections kept for reuse. */
   release?: () => void
+}
+
+export interface Outbound {
+  mode: 'none' | 'native' | 'function'
+  open: () => OutboundClient
 }
 
 type Send = (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>
 
-const DISABLED: Outbound = { mode: 'none', perform: () => Promise.reject(OUTBOUND_DISABLED) }
+const DISABLED: Outbound = { mode: 'none', open: () => ({ perform: () => Promise.reject(OUTBOUND_DISABLED) }) }
 
 /** Every failure but a limit's is a `TypeError`, as the standard has it. */
-function guard(send: Send, limit: number): Pick<Outbound, 'perform' | 'holdUntil'> {
+function guard(send: Send, limit: number): OutboundClient {
   const { read, holdUntil } = createBodyReader('The outbound response', limit)
-  const perform: Outbound['perform'] = async (request, signal) => {
+  const perform: OutboundClient['perform'] = async (request, signal) => {
     try {
       return await send(readRequestWire(request), read, signal)
     } catch (error) {
@@ -36,7 +41,7 @@ function guard(send: Send, limit: number): Pick<Outbound, 'perform' | 'holdUntil
   return { perform, holdUntil }
 }
 
-function overNetwork(policy: HostPolicy, limit: number): Outbound {
+function overNetwork(policy: HostPolicy, limit: number): OutboundClient {
   let client: NativeFetch | undefined
   const send: Send = async (request, read, signal) => {
     // Most runs never fetch, and should not pay for loading HTTP, TLS and zlib.
@@ -44,19 +49,21 @@ function overNetwork(policy: HostPolicy, limit: number): Outbound {
     client ??= createNativeFetch(policy)
     return client.fetch(request, read, signal)
   }
-  return { mode: 'native', ...guard(send, limit), release: () => client?.release() }
+  return { ...guard(send, limit), release: () => client?.release() }
 }
 
 /** Throws an `invalid` fault for a bad setting. */
 export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: number): Outbound {
   if (!setting) return DISABLED
-  if (typeof setting !== 'function')
-    return overNetwork(setting === 'native' ? PUBLIC_ONLY : listedHosts(setting), payloadLimit)
+  if (typeof setting !== 'function') {
+    const policy = setting === 'native' ? PUBLIC_ONLY : listedHosts(setting)
+    return { mode: 'native', open: () => overNetwork(policy, payloadLimit) }
+  }
   const send: Send = async ({ url, ...init }, read, signal) => {
     const request = new Request(url, { ...init, signal } as RequestInit)
     // Node's Request follows its signal only weakly, so a function that kept just `request.signal` would hear nothing.
     signal.addEventListener('abort', () => request)
     return responseToWire(await setting(request), url, read, signal)
   }
-  return { mode: 'function', ...guard(send, payloadLimit) }
+  return { mode: 'function', open: () => guard(send, payloadLimit) }
 }

@@ -7,7 +7,7 @@ import { isNullBodyStatus, readHttpUrl, sizeOfHeaders } from './http-wire.ts'
 import { createConnections, type Hop } from './outbound-connections.ts'
 import type { HostPolicy } from './outbound-policy.ts'
 import { isFault } from './shared-errors.ts'
-import type { RequestWire, ResponseWire } from './shared-protocol.ts'
+import type { RequestWire, ResponseWire } from './shared-http.ts'
 
 export interface NativeFetch {
   fetch: (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>

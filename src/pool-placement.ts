@@ -1,227 +1,221 @@
 // Places runs on workers, in order, and queues the ones there is no room for.
 
-import { createFleet, type Worker } from './pool-workers.ts'
+import type { Engines } from './link-choose.ts'
+import type { Link, Loss } from './link-types.ts'
+import { createWorkers, type JobMessage, type Worker } from './pool-workers.ts'
 import { closed, type Fault, fault, toError } from './shared-errors.ts'
-import {
-  type Link,
-  type LinkEvents,
-  type Loss,
-  MAX_DELAY,
-  type RunMessage,
-  type TenantMessage,
-} from './shared-protocol.ts'
+import { MAX_DELAY } from './shared-limits.ts'
+import type { FromExecution } from './shared-protocol.ts'
 
 /** How long, in ms, retries may go without progress before a worker is set aside for them. */
 const STALL = 500
 
 /** An execution, as the pool sees it. */
-export interface Tenant {
+export interface Job {
   id: number
   /** How long it may wait on a full pool, in ms. */
-  patience: number
+  queueTimeout: number
   /** The most that one of its messages may hold, in bytes. */
   largestPayload: number
   /** Set for a retry, which has a worker to itself. */
-  alone: boolean
+  exclusive: boolean
   onPlaced: (send: Link['send']) => void
-  onMessage: (message: RunMessage) => void
-  /** `onlyRun` says that nothing else on the worker can have been the cause. */
-  onLoss: (loss: Loss, onlyRun: boolean) => void
+  onMessage: (message: FromExecution) => void
+  /** `onlyJob` says that nothing else on the worker can have been the cause. */
+  onLoss: (loss: Loss, onlyJob: boolean) => void
   onRefused: (fault: Fault) => void
 }
 
-interface PoolOptions {
-  connect: (events: LinkEvents) => Link
-  workers: number
-  runsPerWorker: number
-  queueLimit: number
-  replaceable: boolean
-}
-
 export interface Pool {
-  submit: (tenant: Tenant) => void
-  /** Takes back a tenant that is still waiting. One that was placed leaves when its worker says it is done. */
-  withdraw: (tenant: Tenant) => void
+  nextId: () => number
+  submit: (job: Job) => void
+  /** Takes back a job that is still waiting. One that was placed leaves when its worker says it is done. */
+  withdraw: (job: Job) => void
+  /** Lets other jobs onto the worker that this one had to itself. */
+  share: (job: Job) => void
   ready: () => Promise<void>
   workers: () => { pid: number; runs: number }[]
   queued: () => number
   close: () => Promise<void>
 }
 
-export function createPool({ connect, workers: size, runsPerWorker, queueLimit, replaceable }: PoolOptions): Pool {
-  const queue = new Map<Tenant, NodeJS.Timeout>()
-  const retries = new Set<Tenant>()
+export function createPool({ connect, workers: size, runsPerWorker }: Engines, queueLimit: number): Pool {
+  const queue = new Map<Job, NodeJS.Timeout>()
+  const retries = new Set<Job>()
   const awaitingReady = new Set<{ resolve: () => void; reject: (error: Error) => void }>()
+  let lastId = 0
   let stall: NodeJS.Timeout | undefined
-  const fleet = createFleet<Tenant>({
+  const workers = createWorkers<Job>({
     connect,
     size,
-    replaceable,
     onMessage,
     onLoss,
     onUnavailable: refuseAll,
     onChange: pump,
   })
 
-  const isExclusive = ({ tenants }: Worker<Tenant>): boolean =>
-    tenants.size === 1 && Boolean(tenants.values().next().value?.alone)
-  const freeWorker = (): Worker<Tenant> | undefined =>
-    fleet.workers.find(({ state, tenants }) => state === 'ready' && tenants.size === 0)
+  const isExclusive = ({ jobs }: Worker<Job>): boolean =>
+    jobs.size === 1 && Boolean(jobs.values().next().value?.exclusive)
+  const freeWorker = (): Worker<Job> | undefined =>
+    workers.all.find(({ state, jobs }) => state === 'ready' && jobs.size === 0)
 
   /** Places not taken, counting those on workers yet to start. */
   function room(): number {
-    const ready = fleet.workers.filter(({ state }) => state === 'ready')
-    const taken = ready.reduce((sum, worker) => sum + (isExclusive(worker) ? runsPerWorker : worker.tenants.size), 0)
+    const ready = workers.all.filter(({ state }) => state === 'ready')
+    const taken = ready.reduce((sum, worker) => sum + (isExclusive(worker) ? runsPerWorker : worker.jobs.size), 0)
     return Math.max(0, size * runsPerWorker - taken)
   }
 
-  function sharedWorker(): Worker<Tenant> | undefined {
-    const open = fleet.workers.filter(
-      (worker) => worker.state === 'ready' && worker.tenants.size < runsPerWorker && !isExclusive(worker),
+  function sharedWorker(): Worker<Job> | undefined {
+    const open = workers.all.filter(
+      (worker) => worker.state === 'ready' && worker.jobs.size < runsPerWorker && !isExclusive(worker),
     )
-    return open.sort((a, b) => a.tenants.size - b.tenants.size)[0]
+    return open.sort((a, b) => a.jobs.size - b.jobs.size)[0]
   }
 
-  function withdraw(tenant: Tenant): void {
-    clearTimeout(queue.get(tenant))
-    queue.delete(tenant)
-    retries.delete(tenant)
+  function withdraw(job: Job): void {
+    clearTimeout(queue.get(job))
+    queue.delete(job)
+    retries.delete(job)
   }
 
-  function place(tenant: Tenant, worker: Worker<Tenant>): void {
-    withdraw(tenant)
-    worker.tenants.set(tenant.id, tenant)
-    worker.largestPayload = Math.max(worker.largestPayload, tenant.largestPayload)
-    if (tenant.alone) stall?.refresh()
+  function place(job: Job, worker: Worker<Job>): void {
+    withdraw(job)
+    worker.jobs.set(job.id, job)
+    worker.largestPayload = Math.max(worker.largestPayload, job.largestPayload)
+    if (job.exclusive) stall?.refresh()
     worker.served++
     worker.idleBeats = 0
-    tenant.onPlaced(worker.link.send)
+    job.onPlaced(worker.link.send)
   }
 
   function pump(): void {
     if (awaitingReady.size > 0) settleReady()
-    for (const tenant of retries) {
+    for (const job of retries) {
       const worker = freeWorker()
       if (!worker) break
-      place(tenant, worker)
+      place(job, worker)
     }
-    for (const tenant of queue.keys()) {
+    for (const job of queue.keys()) {
       let worker = freeWorker()
-      if (!worker) fleet.grow(retries.size + queue.size)
+      if (!worker) workers.grow(retries.size + queue.size)
       // Each worker that is starting is as good as free, so as many runs wait for those.
-      if (!worker && retries.size + queue.size > fleet.count('starting') && !fleet.canGrow()) worker = sharedWorker()
+      if (!worker && retries.size + queue.size > workers.count('starting') && !workers.canGrow())
+        worker = sharedWorker()
       if (!worker) break
-      place(tenant, worker)
+      place(job, worker)
     }
-    if (retries.size > 0) fleet.grow(retries.size)
+    if (retries.size > 0) workers.grow(retries.size)
     if (obstacle()) stall ??= setTimeout(clearObstacle, STALL).unref()
   }
 
   /** A retry needs an empty worker and then keeps others off it, and either can last as long as a run does. */
-  function obstacle(): Worker<Tenant> | undefined {
+  function obstacle(): Worker<Job> | undefined {
     if (retries.size === 0 && (queue.size === 0 || runsPerWorker === 1)) return undefined
-    const ready = fleet.workers.filter(
-      (worker) => worker.state === 'ready' && (retries.size > 0 || isExclusive(worker)),
-    )
-    return fleet.count('starting') > 0 ? undefined : ready.sort((a, b) => a.tenants.size - b.tenants.size)[0]
+    const ready = workers.all.filter((worker) => worker.state === 'ready' && (retries.size > 0 || isExclusive(worker)))
+    return workers.count('starting') > 0 ? undefined : ready.sort((a, b) => a.jobs.size - b.jobs.size)[0]
   }
 
-  /** Lets that worker drain, so that another can start in its place. */
+  /** Retiring that worker lets another start in its place. */
   function clearObstacle(): void {
     stall = undefined
     const worker = obstacle()
     if (!worker) return
-    worker.worn = true
-    fleet.review(worker)
+    workers.retire(worker)
     pump()
   }
 
   function settleReady(): void {
-    if (fleet.count('ready') === 0) fleet.grow(1)
+    if (workers.count('ready') === 0) workers.grow(1)
     else {
       for (const { resolve } of awaitingReady) resolve()
       awaitingReady.clear()
     }
-    fleet.hold(awaitingReady.size > 0)
+    workers.hold(awaitingReady.size > 0)
   }
 
-  function onMessage(worker: Worker<Tenant>, message: TenantMessage): void {
-    const tenant = worker.tenants.get(message.id)
-    if (!tenant) return
+  function onMessage(worker: Worker<Job>, message: JobMessage): void {
+    const job = worker.jobs.get(message.id)
+    if (!job) return
     const leaves = message.type === 'declined' || (message.type === 'done' && !message.retained)
     // The place is freed first, so that whatever the answer sets off can have it.
     if (leaves) {
-      worker.tenants.delete(message.id)
-      fleet.review(worker)
+      worker.jobs.delete(message.id)
+      workers.review(worker)
       pump()
     }
-    if (message.type !== 'declined') tenant.onMessage(message)
-    else tenant.onLoss({ reason: 'it was stuck', outOfMemory: false, lasting: false }, false)
+    if (message.type !== 'declined') job.onMessage(message)
+    else job.onLoss({ reason: 'it was stuck', outOfMemory: false, lasting: false }, false)
   }
 
-  function onLoss({ tenants, stuckTimer }: Worker<Tenant>, loss: Loss): void {
-    for (const tenant of tenants.values()) tenant.onLoss(loss, tenants.size === 1 && !stuckTimer)
+  function onLoss({ jobs, stuckTimer }: Worker<Job>, loss: Loss): void {
+    for (const job of jobs.values()) job.onLoss(loss, jobs.size === 1 && !stuckTimer)
   }
 
   function refuseAll(reason: Fault): void {
-    for (const tenant of [...retries, ...queue.keys()]) {
-      withdraw(tenant)
-      tenant.onRefused(reason)
+    for (const job of [...retries, ...queue.keys()]) {
+      withdraw(job)
+      job.onRefused(reason)
     }
     for (const { reject } of awaitingReady) reject(toError(reason))
     awaitingReady.clear()
-    fleet.hold(false)
+    workers.hold(false)
   }
 
-  function losePatience(tenant: Tenant): void {
+  function onQueueTimeout(job: Job): void {
     // Waiting for a worker to start is not waiting on a full pool.
-    if ([...queue.keys()].indexOf(tenant) < room()) queue.get(tenant)?.refresh()
+    if ([...queue.keys()].indexOf(job) < room()) queue.get(job)?.refresh()
     else {
-      withdraw(tenant)
-      tenant.onRefused(
+      withdraw(job)
+      job.onRefused(
         fault(
           'BUSY',
-          `The sandbox had no room for ${tenant.patience} ms. Try again later, or raise workers or runsPerWorker.`,
+          `The sandbox had no room for ${job.queueTimeout} ms. Try again later, or raise workers or runsPerWorker.`,
         ),
       )
     }
   }
 
-  function submit(tenant: Tenant): void {
-    const outage = fleet.outage()
+  function submit(job: Job): void {
+    const outage = workers.outage()
     const worker = queue.size + retries.size === 0 && freeWorker()
-    if (outage) tenant.onRefused(outage)
-    else if (worker) place(tenant, worker)
-    else if (!tenant.alone && queue.size - room() >= queueLimit) {
-      tenant.onRefused(
+    if (outage) job.onRefused(outage)
+    else if (worker) place(job, worker)
+    else if (!job.exclusive && queue.size - room() >= queueLimit) {
+      job.onRefused(
         fault('BUSY', `The sandbox is full and its queueLimit of ${queueLimit} is reached. Try again later.`),
       )
     } else {
-      if (tenant.alone) retries.add(tenant)
-      else queue.set(tenant, setTimeout(losePatience, Math.min(tenant.patience, MAX_DELAY), tenant))
+      if (job.exclusive) retries.add(job)
+      else queue.set(job, setTimeout(onQueueTimeout, Math.min(job.queueTimeout, MAX_DELAY), job))
       pump()
     }
   }
 
-  fleet.grow(1)
+  workers.grow(1)
 
   return {
+    nextId: () => ++lastId,
     submit,
     withdraw,
+    share(job) {
+      job.exclusive = false
+      pump()
+    },
     ready: () =>
       new Promise((resolve, reject) => {
-        const outage = fleet.outage()
+        const outage = workers.outage()
         if (outage) throw toError(outage)
         awaitingReady.add({ resolve, reject })
         settleReady()
       }),
     workers: () =>
-      fleet.workers.flatMap(({ link: { pid }, tenants, state }) =>
-        pid === undefined || state === 'killed' ? [] : [{ pid, runs: tenants.size }],
+      workers.all.flatMap(({ link: { pid }, jobs, state }) =>
+        pid === undefined || state === 'killed' ? [] : [{ pid, runs: jobs.size }],
       ),
     queued: () => queue.size + retries.size,
     close() {
-      const gone = fleet.close()
+      const gone = workers.close()
       refuseAll(closed())
       return gone
     },

@@ -1,8 +1,9 @@
-// The workers' lives: starting them, with back-off, and ending the ones that are silent, stuck, worn or spare.
+// The workers' lives: starting them, with back-off, and ending the ones that are silent, stuck, retired or spare.
 
-import { pace } from './run-scheduler.ts'
+import type { Link, LinkEvents, Loss } from './link-types.ts'
+import { schedule } from './run-scheduler.ts'
 import { closed, type Fault, unavailable } from './shared-errors.ts'
-import type { FromEngine, Link, LinkEvents, Loss, TenantMessage } from './shared-protocol.ts'
+import { type FromEngine, type FromExecution, type Handlers, handle } from './shared-protocol.ts'
 
 /** In ms. The bounds below count beats and not time, so that a stall of the caller's own blames no worker. */
 const BEAT = 500
@@ -20,50 +21,53 @@ const LONGEST_BACK_OFF = 5000
 /** Bytes that a message may take beside its payload. */
 const MESSAGE_OVERHEAD = 2 * 1024 * 1024
 
-export interface Worker<Tenant> {
+export type JobMessage = FromExecution | Extract<FromEngine, { type: 'declined' }>
+
+export interface Worker<Job> {
   link: Link
-  /** A draining worker takes no new runs, and ends with its last one. */
-  state: 'starting' | 'ready' | 'draining' | 'killed'
+  /** A retiring worker takes no new runs, and ends with its last one. */
+  state: 'starting' | 'ready' | 'retiring' | 'killed'
   /** By execution id. An id means nothing on another worker. */
-  tenants: Map<number, Tenant>
+  jobs: Map<number, Job>
   /** The largest payload that any of its runs was allowed, in bytes. */
   largestPayload: number
   served: number
-  worn: boolean
+  /** It waits for a place among the retiring. */
+  dueToRetire: boolean
   silentBeats: number
   idleBeats: number
   stuckTimer?: NodeJS.Timeout | undefined
 }
 
-interface FleetOptions<Tenant> {
+interface WorkersOptions<Job> {
   connect: (events: LinkEvents) => Link
   size: number
-  /** False for an inline engine, which cannot be replaced. */
-  replaceable: boolean
-  onMessage: (worker: Worker<Tenant>, message: TenantMessage) => void
-  onLoss: (worker: Worker<Tenant>, loss: Loss) => void
+  onMessage: (worker: Worker<Job>, message: JobMessage) => void
+  onLoss: (worker: Worker<Job>, loss: Loss) => void
   /** No worker is up, and none could be started. */
   onUnavailable: (fault: Fault) => void
   onChange: () => void
 }
 
-interface Fleet<Tenant> {
-  workers: Worker<Tenant>[]
-  count: (state: Worker<Tenant>['state']) => number
+interface Workers<Job> {
+  all: Worker<Job>[]
+  count: (state: Worker<Job>['state']) => number
   /** Starts workers until `wanted` are starting, as far as the size and the back-off allow. */
   grow: (wanted: number) => void
   canGrow: () => boolean
   /** Why no run can be served just now, if that is so. */
   outage: () => Fault | undefined
-  /** Called when a worker has lost a tenant. */
-  review: (worker: Worker<Tenant>) => void
-  /** While held, the fleet keeps the process alive. */
+  /** Called when a worker has lost a job. */
+  review: (worker: Worker<Job>) => void
+  /** Has the worker take no more jobs, as soon as another could start in its place. */
+  retire: (worker: Worker<Job>) => void
+  /** While held, the workers keep the process alive. */
   hold: (held: boolean) => void
   close: () => Promise<void>
 }
 
-export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant> {
-  type Member = Worker<Tenant>
+export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
+  type Member = Worker<Job>
   const workers: Member[] = []
   const heartbeat = setInterval(beat, BEAT).unref()
   let failedStarts = 0
@@ -75,8 +79,11 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
   const count = (state: Member['state']): number =>
     workers.reduce((sum, worker) => sum + Number(worker.state === state), 0)
   const active = (): number => count('starting') + count('ready')
-  // A draining worker does not hold up its replacement, within a hard cap.
+  // A retiring worker does not hold up its replacement, within a hard cap.
   const canGrow = (): boolean => !closing && !backOff && active() < options.size && workers.length < 2 * options.size
+
+  // Retiring is no emergency, so it leaves one place under that cap for a stuck worker, unless there is only one.
+  const plannedRetirements = Math.max(1, options.size - 1)
 
   function kill(worker: Member, reason: string): void {
     if (worker.state === 'killed') return
@@ -85,38 +92,55 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
   }
 
   function review(worker: Member): void {
-    if (!options.replaceable) return
-    worker.worn ||= worker.served >= RUNS_PER_LIFE
-    // Wear is no emergency, so it never takes the last places under the cap.
-    const room = worker.tenants.size === 0 || count('draining') < options.size - 1 + Number(options.size === 1)
-    if (worker.state === 'ready' && worker.worn && room) worker.state = 'draining'
-    if (worker.state === 'draining' && worker.tenants.size === 0) kill(worker, 'it was retired')
+    worker.dueToRetire ||= worker.served >= RUNS_PER_LIFE
+    const mayRetire = worker.jobs.size === 0 || count('retiring') < plannedRetirements
+    if (worker.state === 'ready' && worker.dueToRetire && mayRetire) worker.state = 'retiring'
+    if (worker.state === 'retiring' && worker.jobs.size === 0) kill(worker, 'it was retired')
     if (worker.state !== 'ready' && active() === 0) grow(1)
   }
 
   function setStuck(worker: Member, stuck: boolean): void {
-    if (!options.replaceable || worker.state === 'killed' || stuck === Boolean(worker.stuckTimer)) return
+    if (worker.state === 'killed' || stuck === Boolean(worker.stuckTimer)) return
     clearTimeout(worker.stuckTimer)
     worker.stuckTimer = stuck
       ? setTimeout(kill, STUCK_GRACE, worker, 'another run on it could not be stopped').unref()
       : undefined
-    worker.state = 'draining'
+    worker.state = 'retiring'
   }
 
-  function onMessage(worker: Member, message: FromEngine): void {
-    if (isTenantMessage(message)) {
-      options.onMessage(worker, message)
-      return
-    }
-    if (message.type === 'pong') return
-    if (message.type === 'ready' && worker.state === 'starting') {
-      worker.state = 'ready'
-      failedStarts = 0
-      refusal = undefined
-    } else if (message.type === 'stuck') setStuck(worker, message.stuck)
-    else if (message.type === 'swollen') worker.worn = true
+  function retire(worker: Member): void {
+    worker.dueToRetire = true
     review(worker)
-    options.onChange()
+  }
+
+  function onReady(worker: Member): void {
+    if (worker.state !== 'starting') return
+    worker.state = 'ready'
+    failedStarts = 0
+    refusal = undefined
+  }
+
+  function handlersFor(worker: Member): Handlers<FromEngine> {
+    const toJob = (message: JobMessage): void => options.onMessage(worker, message)
+    const change = (apply: () => void): void => {
+      apply()
+      review(worker)
+      options.onChange()
+    }
+    return {
+      call: toJob,
+      cancel: toJob,
+      taken: toJob,
+      log: toJob,
+      done: toJob,
+      declined: toJob,
+      ready: () => change(() => onReady(worker)),
+      stuck: ({ stuck }) => change(() => setStuck(worker, stuck)),
+      'high-memory': () => change(() => retire(worker)),
+      pong() {},
+      // The link makes this the reason for the worker's exit.
+      unavailable() {},
+    }
   }
 
   function onFailedStart({ reason, lasting }: Loss): void {
@@ -141,10 +165,10 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
       onMessage(message) {
         worker.silentBeats = 0
         started ||= message.type === 'ready'
-        pace(() => onMessage(worker, message))
+        schedule(() => handle(handlers, message))
       },
       onExit: (loss) =>
-        pace(() => {
+        schedule(() => {
           workers.splice(workers.indexOf(worker), 1)
           clearTimeout(worker.stuckTimer)
           worker.state = 'killed'
@@ -160,32 +184,32 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
     const worker: Member = {
       link,
       state: 'starting',
-      tenants: new Map(),
+      jobs: new Map(),
       largestPayload: 0,
       served: 0,
-      worn: false,
+      dueToRetire: false,
       silentBeats: 0,
       idleBeats: 0,
     }
+    const handlers = handlersFor(worker)
     workers.push(worker)
   }
 
   function grow(wanted: number): void {
     while (count('starting') < wanted && canGrow()) start()
-    // At the cap nothing can replace a draining worker, so one that is sound goes back to work.
-    const sound = workers.find(({ state, stuckTimer }) => state === 'draining' && !stuckTimer)
+    // At the cap nothing can replace a retiring worker, so one that is sound goes back to work.
+    const sound = workers.find(({ state, stuckTimer }) => state === 'retiring' && !stuckTimer)
     if (sound && active() === 0 && workers.length >= 2 * options.size) sound.state = 'ready'
   }
 
   function beat(): void {
-    if (!options.replaceable) return
     for (const worker of workers.toReversed()) {
       const starting = worker.state === 'starting'
-      worker.idleBeats = worker.state === 'ready' && worker.tenants.size === 0 ? worker.idleBeats + 1 : 0
+      worker.idleBeats = worker.state === 'ready' && worker.jobs.size === 0 ? worker.idleBeats + 1 : 0
       if (++worker.silentBeats > (starting ? STARTING_BEATS : SILENT_BEATS)) kill(worker, 'it stopped answering')
       else if (
         worker.idleBeats > SPARE_BEATS &&
-        workers.some((other) => other !== worker && other.state === 'ready' && other.tenants.size === 0)
+        workers.some((other) => other !== worker && other.state === 'ready' && other.jobs.size === 0)
       ) {
         kill(worker, 'it was spare')
       } else if (!starting) worker.link.send({ type: 'ping' })
@@ -209,16 +233,14 @@ export function createFleet<Tenant>(options: FleetOptions<Tenant>): Fleet<Tenant
   }
 
   return {
-    workers,
+    all: workers,
     count,
     grow,
     canGrow,
     outage: () => (closing || (backOff && active() === 0) ? refusal : undefined),
     review,
+    retire,
     hold: (held) => void (held || closing ? heartbeat.ref() : heartbeat.unref()),
     close,
   }
 }
-
-const isTenantMessage = (message: FromEngine): message is TenantMessage =>
-  ['call', 'fetch', 'cancel', 'taken', 'declined', 'log', 'done'].includes(message.type)

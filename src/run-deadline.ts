@@ -1,8 +1,8 @@
 // The last deadline, kept where no program can delay it. The engine's clock normally fires first.
 
-import { pace } from './run-scheduler.ts'
+import { schedule } from './run-scheduler.ts'
 import { type Fault, fault, timedOut } from './shared-errors.ts'
-import { MAX_DELAY } from './shared-protocol.ts'
+import { MAX_DELAY } from './shared-limits.ts'
 
 export interface Deadline {
   /** Counts on from `spent`, or from where it stopped. */
@@ -35,7 +35,7 @@ export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry
     clearTimeout(timer)
     armedFor = at
     // After a stall of the caller's own, the answer may be waiting in the pipe, so that is read first.
-    timer = setTimeout(() => setImmediate(pace, check), Math.min(Math.max(at - performance.now(), 1), MAX_DELAY))
+    timer = setTimeout(() => setImmediate(schedule, check), Math.min(Math.max(at - performance.now(), 1), MAX_DELAY))
   }
 
   function check(): void {

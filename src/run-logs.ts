@@ -1,6 +1,7 @@
 import type { Grant } from './options-read.ts'
 import { notify } from './run-observers.ts'
-import { LINE_COST, type LogLevel } from './shared-protocol.ts'
+import { LINE_COST } from './shared-limits.ts'
+import type { LogLevel } from './shared-protocol.ts'
 import type { LogLine } from './types.ts'
 
 /** Room for the sandbox's own warnings, which are not charged to the program. */

@@ -7,7 +7,7 @@ const SLICE = 10
 
 /** Messages and deadlines, which are quick, go first and in order. */
 const urgent: Task[] = []
-/** Tool calls and their answers may be slow, so their owners take turns. */
+/** Tool calls and their answers may be slow, so their owners alternate. */
 const byOwner = new Map<object, Task[]>()
 let spent = 0
 let resting = false
@@ -41,8 +41,8 @@ function resume(): void {
   }
 }
 
-/** Runs the task now, or after the event loop has had a turn. One owner's tasks keep their order. */
-export function pace(task: Task, owner?: object): void {
+/** Runs the task now, or after the event loop has run. One owner's tasks keep their order. */
+export function schedule(task: Task, owner?: object): void {
   if (!resting && spent < SLICE) {
     perform(task)
     return

@@ -1,5 +1,5 @@
 // Brotli is done whole on the engine's side, since a decoder here would need a 120 KB dictionary.
-import { MAX_BROTLI_SIZE } from '../../src/shared-protocol.ts'
+import { MAX_BROTLI_SIZE } from '../../src/shared-limits.ts'
 import { ask } from '../core.ts'
 import { joinBytes } from './chunks.ts'
 import type { Coder, Emit } from './deflate.ts'
@@ -23,7 +23,7 @@ function gather(): { add: (bytes: Uint8Array) => number; all: () => Uint8Array }
 
 export function createBrotliEncoder(emit: Emit): Coder {
   const input = gather()
-  return { write: input.add, end: () => emit(ask('brotli-compress', input.all())) }
+  return { write: input.add, end: () => emit(ask('brotli-compress', { input: input.all() })) }
 }
 
 export function createBrotliDecoder(emit: Emit): Coder {
@@ -32,7 +32,7 @@ export function createBrotliDecoder(emit: Emit): Coder {
 
   function attempt(): void {
     const bytes = input.all()
-    const decoded = ask<[output: Uint8Array, read: number] | string | undefined>('brotli-decompress', bytes)
+    const decoded = ask('brotli-decompress', { input: bytes })
     if (typeof decoded === 'string') throw new Error(decoded)
     if (!decoded) return
     done = true

@@ -9,7 +9,7 @@ let latest = 0
 
 /** The millisecond before the run started, so that every reading is positive. */
 export function timeOrigin(): number {
-  origin ??= ask<number>('started') - 1
+  origin ??= ask('started', {}) - 1
   return origin
 }
 

@@ -14,7 +14,7 @@ const typedArrayName = Object.getOwnPropertyDescriptor(Object.getPrototypeOf(Uin
 let pool: Uint8Array = new Uint8Array()
 
 function randomBytes(count: number): Uint8Array {
-  if (pool.length < count) pool = ask('random', Math.max(count, POOL_SIZE))
+  if (pool.length < count) pool = ask('random', { count: Math.max(count, POOL_SIZE) })
   const bytes = pool.subarray(0, count)
   pool = pool.subarray(count)
   return bytes

@@ -1,5 +1,5 @@
 // The files under fetch/ hold state, so other libraries reach them only through this one.
-import { OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from '../../src/shared-protocol.ts'
+import { OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from '../../src/shared-http.ts'
 import { exchange, load, settings } from '../core.ts'
 import { takeForWire } from './fetch/body.ts'
 import { pairsOf } from './fetch/headers.ts'
@@ -49,7 +49,7 @@ export function fetch(input: unknown, init: unknown = undefined): Promise<Respon
       resolve(responseFromWire(load<typeof import('./data-url.ts')>('web/data-url').readDataUrl(url, options.method)))
       return
     }
-    if (settings.outbound === 'none') throw disabled()
+    if (!settings.canFetch) throw disabled()
     claim()
     let stop: ((reason: unknown) => void) | undefined
     const withdraw =

@@ -1,5 +1,5 @@
 // The engine's side parses. What comes back is a serialized URL, which is simple to take apart.
-import { MAX_URL_LENGTH } from '../../src/shared-protocol.ts'
+import { MAX_URL_LENGTH } from '../../src/shared-limits.ts'
 import { ask } from '../core.ts'
 import { declareInterface, requireArguments } from './interface.ts'
 import { attach, type Query, URLSearchParams } from './url/search-params.ts'
@@ -14,7 +14,7 @@ function parse(operation: string, args: unknown[]): string | undefined {
   requireArguments(operation, args.length, 1)
   const input = `${args[0]}`
   const base = args[1] === undefined ? undefined : `${args[1]}`
-  return input.length + (base?.length ?? 0) > MAX_URL_LENGTH ? undefined : ask('parse-url', input, base)
+  return input.length + (base?.length ?? 0) > MAX_URL_LENGTH ? undefined : ask('parse-url', { input, base })
 }
 
 function invalid(input: unknown): TypeError {
@@ -71,7 +71,7 @@ export class URL {
     const value = `${given}`
     const href = this.#href()
     if (href.length + value.length > MAX_URL_LENGTH) throw invalid(value)
-    this.#parts = split(ask('edit-url', href, part, value))
+    this.#parts = split(ask('edit-url', { href, part, value }))
   }
 
   get href(): string {

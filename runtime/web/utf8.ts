@@ -1,5 +1,5 @@
 // UTF-8 as the Encoding Standard has it.
-import { MAX_HOST_TEXT } from '../../src/shared-protocol.ts'
+import { MAX_HOST_TEXT } from '../../src/shared-limits.ts'
 import { ask } from '../core.ts'
 
 /** Characters per `fromCharCode` call; many more would overflow the stack. */
@@ -32,7 +32,7 @@ export function writeUtf8(text: string, bytes: Uint8Array): { read: number; writ
 }
 
 export function encodeUtf8(text: string): Uint8Array<ArrayBuffer> {
-  if (suitsHost(text.length)) return ask('encode-utf8', text)
+  if (suitsHost(text.length)) return ask('encode-utf8', { text })
   let size = text.length
   for (let i = text.search(/[^\0-\x7f]|$/); i < text.length; i++) {
     const point = text.codePointAt(i) as number
@@ -76,7 +76,7 @@ export function unfinishedUtf8(bytes: Uint8Array): number {
 export function decodeUtf8(bytes: Uint8Array, fatal = false): string {
   const { length } = bytes
   // A copy, because a view crosses with all of its buffer.
-  if (suitsHost(length)) return ask('decode-utf8', new Uint8Array(bytes), fatal)
+  if (suitsHost(length)) return ask('decode-utf8', { bytes: new Uint8Array(bytes), fatal })
   const units: number[] = []
   let text = ''
   for (let at = 0; at < length; ) {

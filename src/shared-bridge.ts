@@ -1,0 +1,118 @@
+// Every operation between the engine and the guest, declared once. Both sides name an operation's fields, and only
+// this file knows their order, since the addon copies a list of primitives far quicker than an object.
+import type { Fault } from './shared-errors.ts'
+import { bareList, bareRecord, keys } from './shared-intrinsics.ts'
+import type { CallKind, LogLevel, ReplyForm } from './shared-protocol.ts'
+import type { Resolution } from './shared-request.ts'
+
+/**
+ * What a replay must have recorded of something that reaches the guest: its `'value'`; only its `'order'` among the
+ * guest's other inputs, since its source gives it again; the `'seed'` that it was drawn from; or `'nothing'`.
+ */
+type Recorded = 'value' | 'order' | 'seed' | 'nothing'
+
+export interface Operation<Takes = unknown, Gives = unknown> {
+  names: string[]
+  recorded: Recorded
+  /** For the compiler alone. */
+  types?: { takes: Takes; gives: Gives }
+}
+
+export type Takes<Declared> = Declared extends Operation<infer Fields> ? Fields : never
+export type Gives<Declared> = Declared extends Operation<unknown, infer Answer> ? Answer : never
+/** One function for every operation of a table, so that one which is left out does not compile. */
+export type Serves<Table> = { [Kind in keyof Table]: (fields: Takes<Table[Kind]>) => Gives<Table[Kind]> }
+
+/** Stands for a value of that type in a declaration. */
+const of = <Value>(): Value => undefined as Value
+const string = of<string>()
+const number = of<number>()
+const boolean = of<boolean>()
+const binary = of<Uint8Array>()
+const packet = { text: string, bytes: of<ArrayBuffer | undefined>() }
+
+const message = <Fields extends object>(takes: Fields, recorded: Recorded = 'nothing'): Operation<Fields, void> => ({
+  names: keys(takes),
+  recorded,
+})
+
+const question = <Fields extends object, Answer>(
+  takes: Fields,
+  _gives: Answer,
+  recorded: Recorded = 'nothing',
+): Operation<Fields, Answer> => ({ names: keys(takes), recorded })
+
+/** From the guest, which does not wait. */
+export const POSTS = {
+  call: message({ call: number, kind: of<CallKind>(), provider: string, tool: string, ...packet }),
+  crypto: message({ call: number, ...packet }),
+  cancel: message({ call: number }),
+  taken: message({ call: number }),
+  import: message({ name: string }),
+  used: message({ library: string }),
+  'call-limit': message({}),
+  /** `report` is an encoded `Report`, or empty if there is nothing to report. */
+  done: message({ report: string, ...packet }),
+}
+
+/** From the guest, which waits for the answer. */
+export const ASKS = {
+  /** This and the next answer whether a line has yet to leave the worker. */
+  log: question({ level: of<LogLevel>(), line: string }, boolean),
+  backlog: question({}, boolean),
+  /** After `delay` ms, the guest wants `tasks` ticks, each told the time `due` that it waited for. */
+  wake: message({ delay: number, tasks: number, due: number }),
+  started: question({}, number, 'value'),
+  random: question({ count: number }, binary, 'seed'),
+  resolve: question({ specifier: string, importer: string, requiring: boolean }, of<Resolution>(), 'value'),
+  'module-source': question({ name: string }, of<string | undefined>()),
+  library: question({ name: string }, of<string | undefined>()),
+  'parse-url': question({ input: string, base: of<string | undefined>() }, of<string | undefined>()),
+  'edit-url': question({ href: string, part: string, value: string }, string),
+  'encode-utf8': question({ text: string }, of<Uint8Array<ArrayBuffer>>()),
+  'decode-utf8': question({ bytes: binary, fatal: boolean }, string),
+  'brotli-compress': question({ input: binary }, binary),
+  'brotli-decompress': question({ input: binary }, of<[output: Uint8Array, read: number] | string | undefined>()),
+}
+
+/** From the engine, which does not wait. Each is a task of its own in the guest. */
+export const TELLS = {
+  /** `settings` is the JSON of the `GuestSettings`. */
+  start: message({ settings: string }),
+  reply: message({ call: number, form: of<ReplyForm>(), ...packet }, 'order'),
+  tick: message({ due: number, last: boolean }, 'value'),
+  /** `fault` is JSON, or empty. */
+  imported: message({ name: string, namespace: of<unknown>(), fault: string }, 'order'),
+  invoke: message(packet),
+}
+
+/** From the engine, which is promised the answer. */
+export const QUERIES = {
+  'export-names': question({ name: string }, of<string[] | Fault>(), 'order'),
+  preload: message({ library: string }, 'value'),
+  /** Never settles. The engine learns that the isolate is gone when this is abandoned. */
+  lifeline: question({}, of<Promise<never>>()),
+}
+
+export type Posts = typeof POSTS
+export type Asks = typeof ASKS
+export type Tells = typeof TELLS
+export type Queries = typeof QUERIES
+
+/** An operation as it crosses: its kind, then its fields. */
+export function flatten<Table>(table: Table, kind: keyof Table, fields: unknown): unknown[] {
+  const { names } = table[kind] as Operation
+  const list = bareList()
+  list[0] = kind
+  for (let i = 0; i < names.length; i++) list[i + 1] = (fields as Record<string, unknown>)[names[i] as string]
+  return list
+}
+
+/** Performs an operation that `flatten` wrote. */
+export function serve<Table>(table: Table, server: Serves<Table>, list: unknown[]): unknown {
+  const kind = list[0] as keyof Table
+  const { names } = table[kind] as Operation
+  const fields = bareRecord()
+  for (let i = 0; i < names.length; i++) fields[names[i] as string] = list[i + 1]
+  return (server[kind] as (fields: unknown) => unknown)(fields)
+}

@@ -1,0 +1,36 @@
+// The part of a request that is data, and so can go to an engine.
+import type { Fault } from './shared-errors.ts'
+
+export interface ProviderSpec {
+  name: string
+  /** Each tool's name and its identifier form. Absent where `dispatch` serves the provider. */
+  tools?: [name: string, alias: string][] | undefined
+  positionalArgs: boolean
+  prelude?: string | undefined
+  proxySource?: string | undefined
+}
+
+/** `json` is codec text and `data` is base64. */
+export type ModuleKind = 'js' | 'cjs' | 'json' | 'text' | 'data'
+export type ModuleSpec = [name: string, kind: ModuleKind, source: string]
+
+export type Resolution = { name: string; kind: ModuleKind } | { missing: Fault }
+
+/** The part of a request that the guest runtime reads. */
+export interface GuestSettings {
+  providers: ProviderSpec[]
+  payloadLimit: number
+  consoleLimit: number
+  callLimit: number
+  consoleFormat: 'inspect' | 'string'
+  canFetch: boolean
+  retainHandles: boolean
+}
+
+export interface RunRequest {
+  code: string
+  modules: ModuleSpec[]
+  guest: GuestSettings
+  timeout: number
+  memoryLimit: number
+}
