@@ -1,7 +1,7 @@
 // Every operation between the engine and the guest, declared once. Both sides name an operation's fields, and only
 // this file knows their order, since the addon copies a list of primitives far quicker than an object.
 import type { Fault } from './shared-errors.ts'
-import { bareList, bareRecord, keys } from './shared-intrinsics.ts'
+import { cloneList, keys } from './shared-intrinsics.ts'
 import type { CallKind, LogLevel, ReplyForm } from './shared-protocol.ts'
 import type { Resolution } from './shared-request.ts'
 
@@ -13,6 +13,9 @@ type Recorded = 'value' | 'order' | 'seed' | 'nothing'
 
 export interface Operation<Takes = unknown, Gives = unknown> {
   names: string[]
+  /** Its fields and its list, to be cloned: quick, and no setter that a program plants on a prototype can fire. */
+  blankFields: Record<string, unknown>
+  blankList: unknown[]
   recorded: Recorded
   /** For the compiler alone. */
   types?: { takes: Takes; gives: Gives }
@@ -31,16 +34,17 @@ const boolean = of<boolean>()
 const binary = of<Uint8Array>()
 const packet = { text: string, bytes: of<ArrayBuffer | undefined>() }
 
-const message = <Fields extends object>(takes: Fields, recorded: Recorded = 'nothing'): Operation<Fields, void> => ({
-  names: keys(takes),
-  recorded,
-})
-
-const question = <Fields extends object, Answer>(
+function question<Fields extends object, Answer>(
   takes: Fields,
   _gives: Answer,
   recorded: Recorded = 'nothing',
-): Operation<Fields, Answer> => ({ names: keys(takes), recorded })
+): Operation<Fields, Answer> {
+  const names = keys(takes)
+  return { names, blankFields: takes as Record<string, unknown>, blankList: ['kind', ...names], recorded }
+}
+
+const message = <Fields extends object>(takes: Fields, recorded?: Recorded): Operation<Fields, void> =>
+  question(takes, undefined, recorded)
 
 /** From the guest, which does not wait. */
 export const POSTS = {
@@ -101,8 +105,8 @@ export type Queries = typeof QUERIES
 
 /** An operation as it crosses: its kind, then its fields. */
 export function flatten<Table>(table: Table, kind: keyof Table, fields: unknown): unknown[] {
-  const { names } = table[kind] as Operation
-  const list = bareList()
+  const { names, blankList } = table[kind] as Operation
+  const list = cloneList(blankList)
   list[0] = kind
   for (let i = 0; i < names.length; i++) list[i + 1] = (fields as Record<string, unknown>)[names[i] as string]
   return list
@@ -111,8 +115,8 @@ export function flatten<Table>(table: Table, kind: keyof Table, fields: unknown)
 /** Performs an operation that `flatten` wrote. */
 export function serve<Table>(table: Table, server: Serves<Table>, list: unknown[]): unknown {
   const kind = list[0] as keyof Table
-  const { names } = table[kind] as Operation
-  const fields = bareRecord()
+  const { names, blankFields } = table[kind] as Operation
+  const fields = { ...blankFields }
   for (let i = 0; i < names.length; i++) fields[names[i] as string] = list[i + 1]
   return (server[kind] as (fields: unknown) => unknown)(fields)
 }

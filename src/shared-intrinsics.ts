@@ -45,6 +45,8 @@ export const objectToString: (value: unknown) => string = uncurry(Object.prototy
 export const charCodeAt: (text: string, index: number) => number = uncurry(String.prototype.charCodeAt)
 export const indexOf: (text: string, search: string, from?: number) => number = uncurry(String.prototype.indexOf)
 export const slice: (text: string, start: number, end?: number) => string = uncurry(String.prototype.slice)
+/** Unlike `slice` or a spread, this consults no species and no iterator. */
+export const cloneList: (list: unknown[]) => unknown[] = uncurry(Array.prototype.toSpliced as () => unknown[])
 export const dateTime: (date: unknown) => number = uncurry(Date.prototype.getTime)
 export const regExpSource: (pattern: unknown) => string = getter(RegExp.prototype, 'source')
 
