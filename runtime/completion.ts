@@ -5,10 +5,10 @@ import type { Packet } from '../src/shared-codec-format.ts'
 import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
 import { bareList, defineProperty, hasOwn, Native } from '../src/shared-intrinsics.ts'
 import type { Report } from '../src/shared-report.ts'
+import { post, settings } from './bridge.ts'
 import { closeCalls, openCalls, overCallLimit } from './calls.ts'
 import { openConsole } from './console.ts'
 import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
-import { post, settings } from './host.ts'
 import { takeFailures } from './unawaited.ts'
 
 const NOTHING: Packet = { text: '', bytes: undefined }

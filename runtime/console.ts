@@ -1,7 +1,8 @@
-import { bareRecord, define, Native, now, stringify } from '../src/shared-intrinsics.ts'
+import { bareRecord, define, Native, stringify } from '../src/shared-intrinsics.ts'
 import { LINE_COST } from '../src/shared-limits.ts'
 import type { LogLevel } from '../src/shared-protocol.ts'
-import { ask, pause, settings } from './host.ts'
+import { ask, pause, settings } from './bridge.ts'
+import { now } from './clock.ts'
 import { load } from './loader.ts'
 
 const formatter = (): typeof import('./inspect.ts') => load('inspect')

@@ -3,7 +3,7 @@ import { buildError } from '../src/shared-codec-decode.ts'
 import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/shared-errors.ts'
 import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/shared-intrinsics.ts'
 import { MAX_TEXT } from '../src/shared-limits.ts'
-import { settings } from './host.ts'
+import { settings } from './bridge.ts'
 import { load } from './loader.ts'
 
 /** Holds the stack of the place where something was asked for. */
@@ -30,7 +30,7 @@ function framesOf(site: Site | undefined): string {
   return start === -1 ? '' : slice(stack, start)
 }
 
-/** An error from the host's account of one, placed where the program made its request. */
+/** An error from an account of one thrown outside, placed where the program made its request. */
 export function errorAt(info: ErrorInfo, site: Site | undefined, frames: string = framesOf(site)): Error {
   const error = buildError(info.name, info.message)
   define(error, 'stack', `${info.name}: ${info.message}${frames}`, false)

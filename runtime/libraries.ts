@@ -5,6 +5,7 @@
 export const LIBRARIES = {
   inspect: [],
   intl: [],
+  temporal: [],
 
   // Text, URLs, events and crypto
   'web/base64': ['atob', 'btoa'],

@@ -1,5 +1,5 @@
 import { bareRecord, define, defineProperty } from '../src/shared-intrinsics.ts'
-import { ask, post, settings } from './host.ts'
+import { ask, post, settings } from './bridge.ts'
 import { LIBRARIES } from './libraries.ts'
 
 type Exports = Record<string, unknown>

@@ -1,6 +1,5 @@
-// Closes or meters the allocations that the engine's memory limit cannot see.
+// Meters the allocations that the engine's memory limit cannot see.
 import { apply, define } from '../src/shared-intrinsics.ts'
-import { defineLazyGlobal, load } from './loader.ts'
 
 const PlainBuffer = ArrayBuffer
 const { construct } = Reflect
@@ -39,12 +38,4 @@ export function meterResizableBuffers(): void {
   define(prototype, 'transfer', methods.transfer, false)
   define(prototype, 'constructor', Metered, false)
   define(globals, 'ArrayBuffer', Metered, false)
-}
-
-/** Runs in each isolate: V8 adds these globals as it restores a snapshot, and Intl cannot be kept in one. */
-export function closeUnmeteredPaths(): void {
-  delete globals.WebAssembly
-  delete globals.SharedArrayBuffer
-  const intl = Intl
-  defineLazyGlobal('Intl', () => load<typeof import('./intl.ts')>('intl').meterIntl(intl))
 }

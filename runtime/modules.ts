@@ -5,8 +5,8 @@ import { parseForDispatch } from '../src/shared-codec.ts'
 import type { Fault } from '../src/shared-errors.ts'
 import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/shared-intrinsics.ts'
 import type { ModuleKind } from '../src/shared-request.ts'
+import { ask, post } from './bridge.ts'
 import { captureSite, clip, describeThrown, errorAt, type Site } from './failures.ts'
-import { ask, post } from './host.ts'
 
 type Factory = (...args: unknown[]) => void
 

@@ -3,8 +3,8 @@ import { decode } from '../src/shared-codec-decode.ts'
 import type { Packet } from '../src/shared-codec-format.ts'
 import type { RequestWire } from '../src/shared-http.ts'
 import { apply } from '../src/shared-intrinsics.ts'
+import { settings } from './bridge.ts'
 import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
-import { settings } from './host.ts'
 import { load } from './loader.ts'
 
 type Program = () => Promise<unknown>

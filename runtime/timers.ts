@@ -1,9 +1,10 @@
 // The timers live here, in metered memory. The engine holds one wake-up for them all.
 import type { Takes, Tells } from '../src/shared-bridge.ts'
-import { apply, bareList, bareRecord, define, max, min, Native, now } from '../src/shared-intrinsics.ts'
+import { apply, bareList, bareRecord, define, max, min, Native } from '../src/shared-intrinsics.ts'
 import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-limits.ts'
+import { ask } from './bridge.ts'
+import { now } from './clock.ts'
 import { writeLog } from './console.ts'
-import { ask } from './host.ts'
 import { load } from './loader.ts'
 
 interface Timer {

@@ -1,7 +1,7 @@
 // Plays a small run while the snapshot is built, in a context that is then thrown away. The snapshot keeps the
 // bytecode, so that no isolate has to compile the bridge's usual paths.
 
-import { flatten, type Takes, TELLS, type Tells } from '../src/shared-bridge.ts'
+import { flatten, QUERIES, type Takes, TELLS, type Tells } from '../src/shared-bridge.ts'
 
 type Receive = (...operation: unknown[]) => unknown
 
@@ -19,8 +19,11 @@ const receive = guest.__connect(
 const tell = <Kind extends keyof Tells>(kind: Kind, fields: Takes<Tells[Kind]>): unknown =>
   Reflect.apply(receive, undefined, flatten(TELLS, kind, fields))
 const providers = [{ name: 'tools', tools: [['echo', 'echo']], positionalArgs: true }]
-receive('lifeline')
-tell('start', { settings: JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }) })
+Reflect.apply(receive, undefined, flatten(QUERIES, 'lifeline', {}))
+tell('start', {
+  settings: JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }),
+  readings: undefined,
+})
 guest.__isolet.main(async () => {
   guest.console.log('')
   const answer = guest.tools.echo({ list: [1] })

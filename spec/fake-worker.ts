@@ -13,7 +13,7 @@ function onMessage({ type, id, request }) {
   if (type !== 'start') return
   for (const message of JSON.parse(request.code)) {
     if (typeof message === 'string') writeSync(1, message)
-    else send({ id, ...message })
+    else send({ id, spent: 0, ...message })
   }
 }
 

@@ -39,7 +39,7 @@ describe('The pool', { concurrency: 3 }, () => {
 
   it('replaces a worker that stops answering while its run waits on a tool', async () => {
     await using sandbox = createSandbox()
-    const { entered, outcome } = park(sandbox)
+    const { entered, outcome } = park(sandbox, { journalLimit: 0 })
     await entered
     const pid = firstPid(sandbox)
     process.kill(pid, 'SIGSTOP')
@@ -97,13 +97,11 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.deepEqual(await sandbox.execute({ code: '1' }), { result: 1, logs: [] })
   })
 
-  it('retries, alone, only the runs that nothing outside has seen', async () => {
-    await using sandbox = createSandbox({ workers: 1 })
+  it('runs again, without a journal, only the runs that nothing outside has seen', async () => {
+    await using sandbox = createSandbox({ workers: 1, journalLimit: 0 })
     const called = park(sandbox)
     const logged = gate()
-    const sleep = 'await new Promise((r) => setTimeout(r, 400));'
-    const options = withTools({ loads: () => loads(sandbox) })
-    const unseen = [1, 2].map(() => sandbox.execute({ code: `${sleep} await tools.loads()`, ...options }))
+    const unseen = [1, 2].map((n) => sandbox.execute({ code: `await new Promise((r) => setTimeout(r, 400)); ${n}` }))
     const logger = sandbox.execute({ code: 'console.log("once"); await new Promise(() => {})', onLog: logged.tool })
     await Promise.all([called.entered, logged.entered])
     process.kill(firstPid(sandbox), 'SIGKILL')
@@ -111,57 +109,80 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.deepEqual([(await logger).failure.code, (await logger).logs.length], ['WORKER_LOST', 1])
     assert.deepEqual(
       (await Promise.all(unseen)).map(({ result }) => result),
-      [[1], [1]],
+      [1, 2],
     )
   })
 
-  it('makes room for a retry behind a retained handler, and for a run that a retry starts', async () => {
-    await using sandbox = createSandbox({ workers: 1, timeout: 10_000, wallTimeout: 30_000 })
-    await sandbox.ready()
-    const sleep = 'await new Promise((r) => setTimeout(r, 100));'
+  /** Starts a run, and crashes its worker while it computes, so that it goes on as a suspect. */
+  async function suspect(sandbox, rest, more = {}) {
+    const logged = gate()
+    const code = `console.log(); for (const end = Date.now() + 600; Date.now() < end; ); ${rest}`
+    const outcome = sandbox.execute({ code, onLog: logged.tool, ...more })
+    await logged.entered
+    process.kill(firstPid(sandbox), 'SIGABRT')
+    return { outcome }
+  }
+
+  it('places a queued run once a suspect has retained its handler', async () => {
+    await using sandbox = createSandbox({ workers: 1, wallTimeout: 20_000 })
+    const queued = []
+    const queue = () => queued.push(sandbox.execute({ code: '"served"' }))
+    const rest = 'await tools.queue(); return { fetch: () => new Response("kept") }'
+    const { outcome } = await suspect(sandbox, rest, withTools({ queue }, { retainHandles: true }))
+    const { executionId } = await outcome
+    assert.equal((await queued[0]).result, 'served')
+    const response = await sandbox.invoke({ executionId, request: new Request('http://localhost') })
+    assert.equal(await response.text(), 'kept')
+  })
+
+  it('makes room for a run that a suspect starts', async () => {
+    await using sandbox = createSandbox({ workers: 1, wallTimeout: 20_000 })
     const nest = async () => (await sandbox.execute({ code: '"nested"' })).result
-    const retaining = sandbox.execute({ code: `${sleep} return { fetch() {} }`, retainHandles: true })
-    const nesting = sandbox.execute({ code: `${sleep} await tools.nest()`, ...withTools({ nest }) })
-    process.kill(firstPid(sandbox), 'SIGKILL')
-    await until(() => loads(sandbox).length === 2)
-    await sandbox.closeHandles((await retaining).executionId)
-    assert.equal((await nesting).result, 'nested')
+    assert.equal((await (await suspect(sandbox, 'await tools.nest()', withTools({ nest }))).outcome).result, 'nested')
   })
 
-  it('places a queued run once a retried one has retained its handler', async () => {
-    await using sandbox = createSandbox({ workers: 1, wallTimeout: 10_000 })
-    await sandbox.ready()
-    const held = gate()
-    const code = 'await new Promise((r) => setTimeout(r, 50)); await tools.wait(); return { fetch() {} }'
-    const retaining = sandbox.execute({ code, retainHandles: true, ...withTools({ wait: held.tool }) })
-    process.kill(firstPid(sandbox), 'SIGKILL')
-    await held.entered
-    const queued = sandbox.execute({ code: '"served"' })
-    held.open()
-    assert.ok((await retaining).executionId)
-    assert.equal((await queued).result, 'served')
-  })
-
-  it('retries once and no more', async () => {
+  it('recovers the survivors of a kill together', async () => {
     await using sandbox = createSandbox({ workers: 1 })
-    const outcome = sandbox.execute({ code: 'await new Promise(() => {})' })
+    const parked = Array.from({ length: 20 }, () => park(sandbox))
+    await Promise.all(parked.map(({ entered }) => entered))
+    const pid = firstPid(sandbox)
+    process.kill(pid, 'SIGKILL')
+    await until(() => loads(sandbox)[0] === 20 && firstPid(sandbox) !== pid)
+    assert.deepEqual(loads(sandbox), [20])
+    for (const [index, { open }] of parked.entries()) open(index)
+    for (const [index, { outcome, calls }] of parked.entries())
+      assert.deepEqual([(await outcome).result, calls()], [index, 1])
+  })
+
+  it('gives up a run that crashes every worker it has to itself', async () => {
+    await using sandbox = createSandbox({ workers: 1 })
+    const logged = gate()
+    const outcome = sandbox.execute({ code: 'console.log(); for (;;) {}', onLog: logged.tool })
+    await logged.entered
     for (let killed: number, kills = 0; kills < 2; kills++) {
       await until(() => loads(sandbox)[0] === 1 && firstPid(sandbox) !== killed)
       killed = firstPid(sandbox)
-      process.kill(killed, 'SIGKILL')
+      process.kill(killed, 'SIGABRT')
     }
-    assert.equal((await outcome).failure.code, 'WORKER_LOST')
+    const { failure, error, logs } = await outcome
+    assert.deepEqual([failure.code, logs.length], ['WORKER_LOST', 1])
+    assert.match(error, /SIGABRT.*brought down every worker/)
   })
 
-  it('blames a memory kill only on a run that was alone', async () => {
+  it('blames a memory kill only on a run that was alone, and lets it kill its neighbours once', async () => {
     await using sandbox = createSandbox({ workers: 1 })
     const innocent = park(sandbox)
     await innocent.entered
+    const homes = new Set()
+    const watch = setInterval(() => homes.add(sandbox.stats().workers.find(({ runs }) => runs > 1)?.pid), 1)
     const guilty = await sandbox.execute({ code: "'x'.repeat(2e8).split('')" })
-    assert.deepEqual([guilty.failure.code, (await innocent.outcome).failure.code], ['MEMORY_LIMIT', 'WORKER_LOST'])
+    clearInterval(watch)
+    innocent.open('unharmed')
+    assert.deepEqual([guilty.failure.code, (await innocent.outcome).result], ['MEMORY_LIMIT', 'unharmed'])
+    assert.deepEqual([[...homes].filter(Boolean).length, innocent.calls()], [1, 1])
   })
 
-  it('recycles a swollen worker without failing its runs', async () => {
+  it('replaces a worker whose memory is high without failing its runs', async () => {
     await using sandbox = createSandbox({ workers: 1, memoryLimit: 512 })
     const holder = park(sandbox, { code: 'const held = new Uint8Array(3e8).fill(1); await tools.wait(); held.length' })
     await holder.entered

@@ -59,7 +59,7 @@ describe('The source', () => {
   it('does not compile with a misspelt operation, a misplaced field or a forgotten message', () => {
     const slips = {
       'src/engine-timers.ts': ["tell('tick'", "tell('tock'"],
-      'src/engine-start.ts': ["tell('start', { settings:", "tell('start', { name:"],
+      'src/engine-start.ts': ['{ name, namespace: undefined,', '{ namespace: name, name: undefined,'],
       'src/pool-workers.ts': ['taken: toJob,', ''],
     }
     const { options } = ts.convertCompilerOptionsFromJson(JSON.parse(read('tsconfig.json')).compilerOptions, root)
@@ -77,7 +77,7 @@ describe('The source', () => {
         .join(),
     )
     assert.match(errors[0], /"tock"/)
-    assert.match(errors[1], /'name' does not exist/)
+    assert.match(errors[1], /'undefined' is not assignable to type 'string'/)
     assert.match(errors[2], /'taken' is missing/)
   })
 })

@@ -135,11 +135,12 @@ describe('A stuck worker', () => {
     await until(() => !isAlive(pid))
   })
 
-  it('is killed all the same if they do not', async () => {
+  it('is killed all the same if they do not, and they go on elsewhere', async () => {
     await using sandbox = createSandbox({ workers: 1 })
-    const { pid, sibling } = await withStuckNeighbour(sandbox)
-    assert.equal((await sibling).failure.code, 'WORKER_LOST')
-    assert.equal(isAlive(pid), false)
+    const { pid, sibling, open } = await withStuckNeighbour(sandbox)
+    await until(() => !isAlive(pid))
+    open('moved')
+    assert.equal((await sibling).result, 'moved')
   })
 })
 

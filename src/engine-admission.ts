@@ -1,24 +1,34 @@
-// Decides when a worker starts an execution. One that looks free may still be running what its last program left
-// behind, which could take the next one down.
+// Decides when a worker starts an execution, and keeps the messages behind it in order meanwhile.
+import { setImmediate as nextLoop } from 'node:timers/promises'
+import { loopIsStarved } from './engine-event-loop.ts'
 import type { Port } from './engine-execution.ts'
 import type { Engine } from './engine-server.ts'
 import type { StartMessage, ToEngine } from './shared-protocol.ts'
 
 /** Returns what the worker calls in place of the engine's own `receive`. */
 export function guardAdmission(engine: Engine, send: Port['send']): Engine['receive'] {
-  const waiting = new Set<number>()
+  const waiting = new Set<ToEngine>()
 
-  async function startWhenClear(message: StartMessage): Promise<void> {
-    const { id } = message
-    waiting.add(id)
-    const clear = await engine.stopLeftovers()
-    if (waiting.delete(id) && clear) engine.receive(message)
-    else send({ type: 'declined', id })
+  const mustWait = ({ type }: ToEngine): boolean => type === 'start' && (loopIsStarved() || engine.hasOnlyLeftovers())
+
+  async function startLater(message: StartMessage): Promise<void> {
+    // Making an isolate blocks this thread. A burst of them must not keep it from its clocks and from the pings.
+    await nextLoop()
+    // A worker that looks free may still be running what its last program left behind, which could take this one down.
+    if (!engine.hasOnlyLeftovers() || (await engine.stopLeftovers())) engine.receive(message)
+    else send({ type: 'declined', id: message.id })
   }
 
-  return (message: ToEngine) => {
-    if (message.type === 'start' && waiting.size === 0 && engine.hasOnlyLeftovers()) void startWhenClear(message)
-    else if (message.type === 'end' && waiting.has(message.id)) waiting.delete(message.id)
-    else engine.receive(message)
+  async function drain(): Promise<void> {
+    for (const message of waiting) {
+      if (message.type === 'start') await startLater(message)
+      else engine.receive(message)
+      waiting.delete(message)
+    }
+  }
+
+  return (message) => {
+    if (message.type === 'ping' || (waiting.size === 0 && !mustWait(message))) engine.receive(message)
+    else if (waiting.add(message).size === 1) void drain()
   }
 }

@@ -9,15 +9,17 @@ export interface Clock {
   enterWait: (call: number) => void
   leaveWait: (call: number) => void
   spent: () => number
+  /** Counts on from that many ms. A clock that has not been started cannot run out. */
+  start: (spent: number) => void
   stop: () => void
 }
 
 /** `working` reads how long the isolate has executed so far, in ms. */
-export function startClock(bound: number, alreadySpent: number, working: () => number, onExpiry: () => void): Clock {
+export function createClock(bound: number, working: () => number, onExpiry: () => void): Clock {
   const waits = new Set<number>()
-  let closed = alreadySpent
+  let closed = 0
   let segmentStart = performance.now()
-  let timer: NodeJS.Timeout
+  let timer: NodeJS.Timeout | undefined
 
   const read = (): number => (waits.size > 0 ? working() : performance.now())
   const spent = (): number => closed + read() - segmentStart
@@ -49,6 +51,11 @@ export function startClock(bound: number, alreadySpent: number, working: () => n
     else onExpiry()
   }
 
-  arm(bound - alreadySpent)
-  return { enterWait, leaveWait, spent, stop: () => clearTimeout(timer) }
+  function start(from: number): void {
+    closed = from
+    segmentStart = read()
+    arm(bound - from)
+  }
+
+  return { enterWait, leaveWait, spent, start, stop: () => clearTimeout(timer) }
 }

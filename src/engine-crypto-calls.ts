@@ -1,9 +1,12 @@
 // Answers one execution's calls of `crypto.subtle`, which the guest sends one at a time.
 import { createCryptoBridge } from './engine-crypto.ts'
+import { repeatableSubtle } from './engine-crypto-replay.ts'
 import type { Inbox } from './engine-inbox.ts'
+import type { Trace } from './engine-trace.ts'
 import type { Posts, Takes } from './shared-bridge.ts'
 import { decode } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
+import type { Packet } from './shared-codec-format.ts'
 import { describeError } from './shared-errors.ts'
 
 interface CryptoCalls {
@@ -12,7 +15,12 @@ interface CryptoCalls {
   stop: () => Promise<void> | undefined
 }
 
-export function createCryptoCalls(inbox: Inbox, limit: number): CryptoCalls {
+function digest({ text, bytes = new ArrayBuffer(0) }: Packet): string {
+  const { createHash } = process.getBuiltinModule('node:crypto')
+  return createHash('sha256').update(text).update(new Uint8Array(bytes)).digest('base64')
+}
+
+export function createCryptoCalls(inbox: Inbox, trace: Trace, limit: number): CryptoCalls {
   let bridge: ReturnType<typeof createCryptoBridge> | undefined
   let work: Promise<void> | undefined
   let stopped = false
@@ -22,8 +30,13 @@ export function createCryptoCalls(inbox: Inbox, limit: number): CryptoCalls {
     await new Promise((resolve) => setImmediate(resolve))
     if (stopped) return
     bridge ??= createCryptoBridge(limit)
+    // A program that asks something else in a replay must not be given the old answer.
+    const question = (): string => `crypto ${call} ${digest(packet)}`
     try {
-      const { text, bytes } = encode(await bridge(decode(packet)), { what: 'The result', limit })
+      const { text, bytes } = encode(await bridge(decode(packet), repeatableSubtle(trace, question)), {
+        what: 'The result',
+        limit,
+      })
       inbox.tell('reply', { call, form: 'value', text, bytes })
     } catch (error) {
       inbox.tell('reply', { call, form: 'thrown', text: JSON.stringify(describeError(error)), bytes: undefined })
@@ -32,7 +45,7 @@ export function createCryptoCalls(inbox: Inbox, limit: number): CryptoCalls {
 
   return {
     serve(request) {
-      work = answer(request)
+      work = inbox.expect(answer(request))
     },
     stop() {
       stopped = true

@@ -1,7 +1,7 @@
-// The host's half of `crypto.subtle`. No memory limit meters this work and nothing interrupts it, so it has bounds of
+// The engine's half of `crypto.subtle`. No memory limit meters this work and nothing interrupts it, so it has bounds of
 // its own, checked before anything is allocated.
 import type { webcrypto } from 'node:crypto'
-import { CRYPTO_OPERATIONS, type CryptoOperation, type KeyDescription, MAX_RANDOM_BYTES } from './shared-crypto.ts'
+import { CRYPTO_OPERATIONS, type CryptoOperation, type KeyDescription } from './shared-crypto.ts'
 import { tooLarge } from './shared-errors.ts'
 
 /** Keys that one execution may create. */
@@ -14,13 +14,16 @@ const MODULUS_LIMIT = 16_384
 const STRUCTURED_KEY_LIMIT = 32 * 1024
 const MAKES_KEYS = ['generateKey', 'deriveKey', 'importKey', 'unwrapKey']
 
+export type Subtle = (operation: CryptoOperation, args: unknown[]) => Promise<unknown>
+export const plainSubtle: Subtle = (operation, args) => Reflect.apply(crypto.subtle[operation], crypto.subtle, args)
+
 type Fields = Record<string, unknown>
 
 const isRecord = (value: unknown): value is Fields =>
   typeof value === 'object' && value !== null && !Array.isArray(value) && !isBinary(value)
 const isBinary = (value: unknown): value is ArrayBuffer | ArrayBufferView =>
   value instanceof ArrayBuffer || ArrayBuffer.isView(value)
-const isKey = (value: unknown): value is webcrypto.CryptoKey =>
+export const isKey = (value: unknown): value is webcrypto.CryptoKey =>
   Object.prototype.toString.call(value) === '[object CryptoKey]'
 
 /** Refuses a count that some versions of Node would wrap around into a huge one. */
@@ -57,7 +60,7 @@ function bytesImported([format, data]: unknown[]): number {
 }
 
 /** One bridge serves one execution, one operation at a time. What it throws reaches the guest by name and message. */
-export function createCryptoBridge(payloadLimit: number): (request: unknown) => Promise<unknown> {
+export function createCryptoBridge(payloadLimit: number): (request: unknown, subtle?: Subtle) => Promise<unknown> {
   const keys: webcrypto.CryptoKey[] = []
   let keyBytes = 0
 
@@ -82,13 +85,13 @@ export function createCryptoBridge(payloadLimit: number): (request: unknown) => 
     return { cryptoKey: keys.push(key) - 1, type, extractable, algorithm, usages }
   }
 
-  return async (request) => {
+  return async (request, subtle = plainSubtle) => {
     const { operation, args } = request as { operation: CryptoOperation; args: unknown[] }
     if (typeof operation !== 'string' || !Object.hasOwn(CRYPTO_OPERATIONS, operation))
       throw new TypeError(`crypto.subtle has no operation named ${String(operation).slice(0, 100)}.`)
     // No operation takes more, and the checks below spread them.
     const given = args.slice(0, CRYPTO_OPERATIONS.unwrapKey)
-    const perform = (): Promise<unknown> => Reflect.apply(crypto.subtle[operation], crypto.subtle, given.map(withKeys))
+    const perform = (): Promise<unknown> => subtle(operation, given.map(withKeys))
     const asked = bytesAskedFor(operation, given)
     if (!MAKES_KEYS.includes(operation)) {
       if (asked > payloadLimit) throw tooLarge(`The result of crypto.subtle.${operation}`, payloadLimit)
@@ -102,6 +105,3 @@ export function createCryptoBridge(payloadLimit: number): (request: unknown) => 
     return isKey(made) ? keep(made) : { publicKey: keep(made.publicKey), privateKey: keep(made.privateKey) }
   }
 }
-
-export const randomBytes = (count: number): Uint8Array =>
-  crypto.getRandomValues(new Uint8Array(Math.min(count, MAX_RANDOM_BYTES)))

@@ -37,9 +37,12 @@ export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules)
     return resolution.name
   }
 
-  /** Compiles everything not yet linked, so that a missing module or a syntax error shows before anything runs. */
+  /**
+   * Compiles the whole graph, so that a missing module or a syntax error shows before anything runs. What other imports
+   * have linked is not left out, or the steps that follow would depend on timing, and a replay could not repeat them.
+   */
   async function explore(name: string, graph: Graph): Promise<void> {
-    if (graph.has(name) || linked.has(name)) return
+    if (graph.has(name)) return
     graph.set(name, [])
     if (modules.kindOf(name) === 'cjs') return
     const dependencies = (await moduleOf(name)).dependencySpecifiers.map((specifier) => resolve(specifier, name))
@@ -60,7 +63,7 @@ export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules)
       let whole = true
       for (const dependency of dependencies) whole = (await visit(dependency)) && whole
       if (modules.kindOf(name) === 'cjs') {
-        for (const earlier of waiting.splice(0)) await evaluate(earlier)
+        for (const earlier of waiting.splice(0)) await evaluate(earlier, root)
         await moduleOf(name)
       } else if (whole) waiting.push(name)
       complete.set(name, whole)
@@ -89,13 +92,13 @@ export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules)
     return module
   }
 
-  async function evaluate(name: string): Promise<Module> {
+  async function evaluate(name: string, root: string): Promise<Module> {
     // Links collide, so they go one at a time. Evaluations must not: one may be waiting for another's import().
     const linking = queue.then(() => link(name))
     queue = linking.catch(() => {})
     const module = await linking
     await inbox
-      .evaluate(name, () => module.evaluate({ promise: true }))
+      .run(['evaluate', root, name], () => module.evaluate({ promise: true }))
       .catch((error) => Promise.reject(copiedThrow(error)))
     return module
   }
@@ -105,6 +108,6 @@ export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules)
     if (entry) moduleOf(name, entry)
     await explore(name, graph)
     if ([...graph.keys()].some((each) => modules.kindOf(each) === 'cjs')) await runCommonJs(name, graph)
-    return evaluate(name)
+    return evaluate(name, name)
   }
 }

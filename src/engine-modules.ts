@@ -2,12 +2,13 @@
 import type IsolatedVM from 'isolated-vm'
 import { compileCached } from './engine-code-cache.ts'
 import type { Inbox } from './engine-inbox.ts'
-import type { Realm } from './engine-isolate.ts'
+import type { Guest } from './engine-isolate.ts'
 import { parseAllowance, redirectImports } from './engine-parse.ts'
 import { importCall } from './engine-wrapper.ts'
 import { IMPORT_CALL } from './program-body.ts'
 import { normalizeText } from './program-positions.ts'
-import { describeError, fault } from './shared-errors.ts'
+import type { Asks, Takes } from './shared-bridge.ts'
+import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { ModuleKind, ModuleSpec, Resolution } from './shared-request.ts'
 import { resolveSpecifier } from './shared-specifier.ts'
 import { suggest } from './shared-suggest.ts'
@@ -22,14 +23,18 @@ export interface Modules {
   compile: (name: string) => Promise<IsolatedVM.Module>
 }
 
+export type Recorded = (fields: Takes<Asks['resolve']>, resolve: () => Resolution) => Resolution
+
 const quote = JSON.stringify
 
-export function createModules(realm: Realm, inbox: Inbox, specs: ModuleSpec[]): Modules {
-  const { isolate, context } = realm
+/** `recorded` stands around each resolution, which a replay with another module map must get again. */
+export function createModules(guest: Guest, inbox: Inbox, specs: ModuleSpec[], recorded: Recorded): Modules {
+  const { isolate, context } = guest
   const entries = new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
   const allowance = parseAllowance()
   /** The messages of the CommonJS modules that do not parse. */
   const unparsed = new Set<string>()
+  const exported = new Map<string, Promise<string[] | Fault>>()
   let defined: Promise<unknown> | undefined
 
   function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
@@ -44,9 +49,10 @@ export function createModules(realm: Realm, inbox: Inbox, specs: ModuleSpec[]): 
   }
 
   const scriptText = (source: string): Promise<string> =>
-    redirectImports(realm, normalizeText(source).replace(/^#!/, '//'), allowance)
+    redirectImports(guest, normalizeText(source).replace(/^#!/, '//'), allowance)
 
-  async function define(name: string, source: string): Promise<void> {
+  /** Resolves to the function that defines the module in the guest. */
+  async function prepare(name: string, source: string): Promise<() => void> {
     const parameters = `exports,require,module,__filename,__dirname,${IMPORT_CALL}`
     // The inner parentheses tell V8 to compile the function now, which puts it in the code cache.
     const wrap = (body: string): string =>
@@ -56,24 +62,40 @@ export function createModules(realm: Realm, inbox: Inbox, specs: ModuleSpec[]): 
         filename: `./${name}`,
         lineOffset: -1,
       })
-      script.runIgnored(context, { release: true })
+      return () => script.runIgnored(context, { release: true })
     } catch (error) {
       // As in Node, a module that does not parse fails only whoever requires it.
       const { message } = describeError(error)
       unparsed.add(message)
-      context.evalIgnored(wrap(`throw new SyntaxError(${quote(message)})`))
+      return () => context.evalIgnored(wrap(`throw new SyntaxError(${quote(message)})`))
     }
   }
 
+  async function defineAll(): Promise<void> {
+    const definitions = await Promise.all(
+      specs.flatMap(([name, kind, source]) => (kind === 'cjs' ? prepare(name, source) : [])),
+    )
+    await inbox.run(['define'], async () => {
+      for (const define of definitions) define()
+    })
+  }
+
   function defineCommonJs(): Promise<unknown> {
-    defined ??= Promise.all(specs.map(([name, kind, source]) => kind === 'cjs' && define(name, source)))
+    defined ??= defineAll()
     return defined
+  }
+
+  /** Asked once, however many imports want to know, so that a replay asks as often. */
+  function exportNames(name: string): Promise<string[] | Fault> {
+    const names = exported.get(name) ?? inbox.run(['export-names', name], () => guest.query('export-names', { name }))
+    exported.set(name, names)
+    return names
   }
 
   /** Asking the module itself finds the names that Node's static scan misses, such as lodash's. */
   async function namedExports(name: string): Promise<string> {
     await defineCommonJs()
-    const names = await inbox.query('export-names', { name })
+    const names = await exportNames(name)
     if (!Array.isArray(names))
       throw { ...names, code: unparsed.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
     return names
@@ -97,7 +119,8 @@ export function createModules(realm: Realm, inbox: Inbox, specs: ModuleSpec[]): 
   }
 
   return {
-    resolve,
+    resolve: (specifier, importer, requiring) =>
+      recorded({ specifier, importer, requiring }, () => resolve(specifier, importer, requiring)),
     kindOf: (name) => entries.get(name)?.kind,
     sourceOf: (name) => entries.get(name)?.source,
     defineCommonJs,

@@ -1,4 +1,6 @@
 // Watches the worker's resident memory, which the engine's own limit does not bound.
+import { type Footprint, trackFootprint } from './engine-footprint.ts'
+import type { Guest } from './engine-isolate.ts'
 
 const MB = 1024 * 1024
 /** In ms. At the speed pages can be touched, a poll this frequent overshoots by some tens of MB. */
@@ -20,19 +22,32 @@ interface Watchdog {
 
 const resident = (): number => process.memoryUsage.rss() / MB
 
-/** Each run may fill its limit, and V8 lets one at a time pass it about twice over before it notices. */
-export function createWatchdog(limits: () => number[], onExcess: () => void): Watchdog {
+export function createWatchdog(guests: ReadonlySet<Guest>, onExcess: () => void): Watchdog {
+  const footprints = new WeakMap<Guest, () => Footprint>()
   let timer: NodeJS.Timeout | undefined
   let payloads = 0
 
+  function footprintOf(guest: Guest): Footprint {
+    const read = footprints.get(guest) ?? trackFootprint(guest)
+    footprints.set(guest, read)
+    return read()
+  }
+
+  /** V8 lets an isolate pass its limit about twice over before it notices. One may do so; the rest get what they hold. */
+  function allowance(): number {
+    const all = [...guests].map(footprintOf)
+    return all.reduce((sum, { now }) => sum + now, 0) + Math.max(...all.map(({ now, ever }) => 3 * ever - now))
+  }
+
   function check(): void {
-    const live = limits()
-    if (live.length === 0) {
+    if (guests.size === 0) {
       clearInterval(timer)
       timer = undefined
       payloads = 0
-    } else if (resident() > BASE + payloads + 2 * Math.max(...live) + live.reduce((sum, limit) => sum + limit))
-      onExcess()
+      return
+    }
+    const excess = resident() - BASE - payloads
+    if (excess > 0 && excess > allowance()) onExcess()
   }
 
   return {
@@ -40,6 +55,6 @@ export function createWatchdog(limits: () => number[], onExcess: () => void): Wa
       payloads = Math.max(payloads, PAYLOAD_COPIES * (payloadLimit / MB - USUAL_PAYLOAD))
       timer ??= setInterval(check, INTERVAL)
     },
-    hasHighMemory: () => resident() > HIGH_MEMORY + ORDINARY_RUN * limits().length,
+    hasHighMemory: () => resident() > HIGH_MEMORY + ORDINARY_RUN * guests.size,
   }
 }

@@ -32,18 +32,23 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
         send({ type: 'ready', protocol: PROTOCOL_VERSION })
         return engine
       },
-      (error) => events.onExit({ reason: describeError(error).message, outOfMemory: false, lasting: true }),
+      (error) => events.onExit({ reason: describeError(error).message, cause: 'unusable' }),
     )
 
   return {
     pid: undefined,
-    send: (message) => receive(message),
-    async kill(reason) {
+    // The engine moves bytes into the isolate, which empties their buffer.
+    send: (message) =>
+      receive(message.type === 'reply' && message.bytes ? { ...message, bytes: message.bytes.slice(0) } : message),
+    // It lives exactly as long as its caller, and a new one would free nothing.
+    weighSilence: () => 0,
+    runsPerLife: Infinity,
+    async kill(loss) {
       const engine = await starting
       if (!engine) return
       await engine.close()
       await sleep(SETTLE)
-      events.onExit({ reason, outOfMemory: false, lasting: false })
+      events.onExit(loss)
     },
   }
 }

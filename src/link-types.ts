@@ -4,15 +4,23 @@ import type { FromEngine, ToEngine } from './shared-protocol.ts'
 export interface Link {
   /** Absent where the engine has no process of its own. */
   pid: number | undefined
+  /** Leaves the message as it is, since a journal may hold it. */
   send: (message: ToEngine) => void
-  kill: (reason: string) => void
+  kill: (loss: Loss) => void
+  /** How much the engine's silence just now says that it is dead, from 0 to 1. */
+  weighSilence: () => number
+  /** Runs after which the engine is better replaced, so that no slow leak adds up. */
+  runsPerLife: number
 }
 
 export interface Loss {
   reason: string
-  outOfMemory: boolean
-  /** Starting again cannot help until something is installed or configured. */
-  lasting: boolean
+  /**
+   * `'memory'` and `'crash'` are what a program can do to its worker. `'outside'` is a kill that left no word, as from
+   * an operator or the kernel. A worker that was `'stuck'` had outlived the run to blame. One that is `'unusable'`
+   * cannot start until something is installed or configured, and one that was `'dismissed'` had nothing wrong with it.
+   */
+  cause: 'memory' | 'crash' | 'outside' | 'stuck' | 'unusable' | 'dismissed'
 }
 
 export interface LinkEvents {

@@ -20,19 +20,31 @@ const isEngineFault = (value: unknown): value is Fault =>
   [value.line, value.column].every((place) => place === undefined || isCount(place)) &&
   (value.stack === undefined || typeof value.stack === 'string')
 
+const isProgress = ({ id, spent, trace, modules }: Fields): boolean =>
+  isCount(id) &&
+  Number.isFinite(spent) &&
+  (trace === undefined || typeof trace === 'string') &&
+  (modules === undefined || (Array.isArray(modules) && modules.every((name) => typeof name === 'string')))
+
 const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
-  call: ({ id, call, kind, provider, tool, spent }) =>
-    isCount(id) &&
-    isCount(call) &&
-    CALL_KINDS.includes(kind as CallKind) &&
-    isName(provider) &&
-    isName(tool) &&
-    Number.isFinite(spent),
-  cancel: ({ id, call }) => isCount(id) && isCount(call),
+  call: (message) =>
+    isProgress(message) &&
+    isCount(message.call) &&
+    CALL_KINDS.includes(message.kind as CallKind) &&
+    isName(message.provider) &&
+    isName(message.tool),
+  cancel: (message) => isProgress(message) && isCount(message.call),
   taken: ({ id, call }) => isCount(id) && isCount(call),
   declined: ({ id }) => isCount(id),
-  log: ({ id, level, line }) =>
-    isCount(id) && (level === 'log' || level === 'warn' || level === 'error') && typeof line === 'string',
+  log: (message) =>
+    isProgress(message) &&
+    ['log', 'warn', 'error'].includes(message.level as string) &&
+    typeof message.line === 'string',
+  progress: isProgress,
+  untraceable: ({ id }) => isCount(id),
+  parked: (message) => isProgress(message) && isCount(message.replies),
+  awake: isProgress,
+  'caught-up': ({ id }) => isCount(id),
   done: ({ id, retained, fault }) =>
     isCount(id) && typeof retained === 'boolean' && (fault === undefined || isEngineFault(fault)),
   unavailable: ({ reason }) => isName(reason),

@@ -1,37 +1,20 @@
-// Places runs on workers, in order, and queues the ones there is no room for.
-
+// Places jobs on workers, in order, and queues the ones there is no room for.
 import type { Engines } from './link-choose.ts'
-import type { Link, Loss } from './link-types.ts'
+import type { Loss } from './link-types.ts'
+import type { Job } from './pool-job.ts'
+import { createSuspects } from './pool-suspects.ts'
 import { createWorkers, type JobMessage, type Worker } from './pool-workers.ts'
 import { closed, type Fault, fault, toError } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
-import type { FromExecution } from './shared-protocol.ts'
-
-/** How long, in ms, retries may go without progress before a worker is set aside for them. */
-const STALL = 500
-
-/** An execution, as the pool sees it. */
-export interface Job {
-  id: number
-  /** How long it may wait on a full pool, in ms. */
-  queueTimeout: number
-  /** The most that one of its messages may hold, in bytes. */
-  largestPayload: number
-  /** Set for a retry, which has a worker to itself. */
-  exclusive: boolean
-  onPlaced: (send: Link['send']) => void
-  onMessage: (message: FromExecution) => void
-  /** `onlyJob` says that nothing else on the worker can have been the cause. */
-  onLoss: (loss: Loss, onlyJob: boolean) => void
-  onRefused: (fault: Fault) => void
-}
 
 export interface Pool {
   nextId: () => number
   submit: (job: Job) => void
   /** Takes back a job that is still waiting. One that was placed leaves when its worker says it is done. */
   withdraw: (job: Job) => void
-  /** Lets other jobs onto the worker that this one had to itself. */
+  /** Whether the job has a worker to itself that the pool, being full, has no other use for. */
+  isOnExtraWorker: (job: Job) => boolean
+  /** The job no longer needs a worker to itself. */
   share: (job: Job) => void
   ready: () => Promise<void>
   workers: () => { pid: number; runs: number }[]
@@ -41,88 +24,70 @@ export interface Pool {
 
 export function createPool({ connect, workers: size, runsPerWorker }: Engines, queueLimit: number): Pool {
   const queue = new Map<Job, NodeJS.Timeout>()
-  const retries = new Set<Job>()
+  const survivors = new Set<Job>()
   const awaitingReady = new Set<{ resolve: () => void; reject: (error: Error) => void }>()
   let lastId = 0
-  let stall: NodeJS.Timeout | undefined
-  const workers = createWorkers<Job>({
-    connect,
-    size,
-    onMessage,
-    onLoss,
-    onUnavailable: refuseAll,
-    onChange: pump,
-  })
+  const workers = createWorkers<Job>({ connect, size, onMessage, onLoss, onUnavailable: refuseAll, onChange: pump })
+  const suspects = createSuspects({ workers, size, freeWorker, place, onGiveUp: addSurvivor })
 
-  const isExclusive = ({ jobs }: Worker<Job>): boolean =>
-    jobs.size === 1 && Boolean(jobs.values().next().value?.exclusive)
-  const freeWorker = (): Worker<Job> | undefined =>
-    workers.all.find(({ state, jobs }) => state === 'ready' && jobs.size === 0)
+  const readyWorkers = (): Worker<Job>[] => workers.all.filter(({ state }) => state === 'ready')
+  const reservedFor = ({ id }: Job): Worker<Job> | undefined =>
+    workers.all.find(({ state, jobs }) => state === 'reserved' && jobs.has(id))
 
-  /** Places not taken, counting those on workers yet to start. */
-  function room(): number {
-    const ready = workers.all.filter(({ state }) => state === 'ready')
-    const taken = ready.reduce((sum, worker) => sum + (isExclusive(worker) ? runsPerWorker : worker.jobs.size), 0)
-    return Math.max(0, size * runsPerWorker - taken)
+  function freeWorker(): Worker<Job> | undefined {
+    return workers.all.find(({ state, jobs }) => state === 'ready' && jobs.size === 0)
   }
 
   function sharedWorker(): Worker<Job> | undefined {
-    const open = workers.all.filter(
-      (worker) => worker.state === 'ready' && worker.jobs.size < runsPerWorker && !isExclusive(worker),
-    )
+    const open = readyWorkers().filter(({ jobs }) => jobs.size < runsPerWorker)
     return open.sort((a, b) => a.jobs.size - b.jobs.size)[0]
+  }
+
+  /** Places left for new jobs, counting those on workers yet to start. */
+  function room(): number {
+    const taken = readyWorkers().reduce((sum, { jobs }) => sum + jobs.size, survivors.size)
+    return Math.max(0, size * runsPerWorker - taken)
   }
 
   function withdraw(job: Job): void {
     clearTimeout(queue.get(job))
     queue.delete(job)
-    retries.delete(job)
+    survivors.delete(job)
+    suspects.waiting.delete(job)
   }
 
   function place(job: Job, worker: Worker<Job>): void {
     withdraw(job)
     worker.jobs.set(job.id, job)
     worker.largestPayload = Math.max(worker.largestPayload, job.largestPayload)
-    if (job.exclusive) stall?.refresh()
     worker.served++
     worker.idleBeats = 0
+    job.awakeSince = performance.now()
     job.onPlaced(worker.link.send)
+  }
+
+  /** Returns whether all of them found a place. */
+  function placeAll(jobs: Iterable<Job>): boolean {
+    for (const job of jobs) {
+      const waiting = survivors.size + queue.size
+      let worker = freeWorker()
+      if (!worker) workers.grow(waiting)
+      // Each worker that is starting is as good as free, so as many jobs wait for those.
+      const starting = workers.count('starting') - Math.min(suspects.waiting.size, 1)
+      if (!worker && waiting > starting && !workers.canGrow()) worker = sharedWorker()
+      if (!worker) return false
+      place(job, worker)
+    }
+    return true
   }
 
   function pump(): void {
     if (awaitingReady.size > 0) settleReady()
-    for (const job of retries) {
-      const worker = freeWorker()
-      if (!worker) break
-      place(job, worker)
-    }
-    for (const job of queue.keys()) {
-      let worker = freeWorker()
-      if (!worker) workers.grow(retries.size + queue.size)
-      // Each worker that is starting is as good as free, so as many runs wait for those.
-      if (!worker && retries.size + queue.size > workers.count('starting') && !workers.canGrow())
-        worker = sharedWorker()
-      if (!worker) break
-      place(job, worker)
-    }
-    if (retries.size > 0) workers.grow(retries.size)
-    if (obstacle()) stall ??= setTimeout(clearObstacle, STALL).unref()
-  }
-
-  /** A retry needs an empty worker and then keeps others off it, and either can last as long as a run does. */
-  function obstacle(): Worker<Job> | undefined {
-    if (retries.size === 0 && (queue.size === 0 || runsPerWorker === 1)) return undefined
-    const ready = workers.all.filter((worker) => worker.state === 'ready' && (retries.size > 0 || isExclusive(worker)))
-    return workers.count('starting') > 0 ? undefined : ready.sort((a, b) => a.jobs.size - b.jobs.size)[0]
-  }
-
-  /** Retiring that worker lets another start in its place. */
-  function clearObstacle(): void {
-    stall = undefined
-    const worker = obstacle()
-    if (!worker) return
-    workers.retire(worker)
-    pump()
+    suspects.pump()
+    // A worker that was started for suspects outlasts them only if the pool has room for it.
+    const extra = suspects.waiting.size === 0 && workers.all.length > size && workers.active() > size && freeWorker()
+    if (extra) workers.dismiss(extra)
+    if (placeAll(survivors)) placeAll(queue.keys())
   }
 
   function settleReady(): void {
@@ -137,23 +102,29 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
   function onMessage(worker: Worker<Job>, message: JobMessage): void {
     const job = worker.jobs.get(message.id)
     if (!job) return
-    const leaves = message.type === 'declined' || (message.type === 'done' && !message.retained)
+    if (message.type === 'parked') job.awakeSince = undefined
+    else if (message.type === 'awake') job.awakeSince = performance.now()
     // The place is freed first, so that whatever the answer sets off can have it.
-    if (leaves) {
+    else if (message.type === 'declined' || (message.type === 'done' && !message.retained)) {
       worker.jobs.delete(message.id)
       workers.review(worker)
       pump()
     }
     if (message.type !== 'declined') job.onMessage(message)
-    else job.onLoss({ reason: 'it was stuck', outOfMemory: false, lasting: false }, false)
+    else job.onLoss({ reason: 'it was stuck', cause: 'dismissed', alone: false, allParked: false })
   }
 
-  function onLoss({ jobs, stuckTimer }: Worker<Job>, loss: Loss): void {
-    for (const job of jobs.values()) job.onLoss(loss, jobs.size === 1 && !stuckTimer)
+  function onLoss({ jobs, stuckTimer }: Worker<Job>, { reason, cause }: Loss): void {
+    // The one that has been at work longest is the likeliest culprit, and so the last that suspects should wait behind.
+    const lost = [...jobs.values()].sort((a, b) => (b.awakeSince ?? 0) - (a.awakeSince ?? 0))
+    const allParked = lost.every(({ awakeSince }) => awakeSince === undefined)
+    for (const job of lost)
+      job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone: lost.length === 1, allParked })
   }
 
-  function refuseAll(reason: Fault): void {
-    for (const job of [...retries, ...queue.keys()]) {
+  /** A run that is under way has more to lose than a new one, so it waits for as long as there is hope. */
+  function refuseAll(reason: Fault, final: boolean): void {
+    for (const job of [...(final ? [...suspects.waiting, ...survivors] : []), ...queue.keys()]) {
       withdraw(job)
       job.onRefused(reason)
     }
@@ -167,27 +138,27 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
     if ([...queue.keys()].indexOf(job) < room()) queue.get(job)?.refresh()
     else {
       withdraw(job)
-      job.onRefused(
-        fault(
-          'BUSY',
-          `The sandbox had no room for ${job.queueTimeout} ms. Try again later, or raise workers or runsPerWorker.`,
-        ),
-      )
+      const advice = 'Try again later, or raise workers or runsPerWorker.'
+      job.onRefused(fault('BUSY', `The sandbox had no room for ${job.queueTimeout} ms. ${advice}`))
     }
   }
 
-  function submit(job: Job): void {
+  function addSurvivor(job: Job): void {
+    survivors.add(job)
+    pump()
+  }
+
+  function addNew(job: Job): void {
     const outage = workers.outage()
-    const worker = queue.size + retries.size === 0 && freeWorker()
+    const worker = queue.size + survivors.size + suspects.waiting.size === 0 && freeWorker()
     if (outage) job.onRefused(outage)
     else if (worker) place(job, worker)
-    else if (!job.exclusive && queue.size - room() >= queueLimit) {
+    else if (queue.size - room() >= queueLimit)
       job.onRefused(
         fault('BUSY', `The sandbox is full and its queueLimit of ${queueLimit} is reached. Try again later.`),
       )
-    } else {
-      if (job.exclusive) retries.add(job)
-      else queue.set(job, setTimeout(onQueueTimeout, Math.min(job.queueTimeout, MAX_DELAY), job))
+    else {
+      queue.set(job, setTimeout(onQueueTimeout, Math.min(job.queueTimeout, MAX_DELAY), job))
       pump()
     }
   }
@@ -196,10 +167,20 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
 
   return {
     nextId: () => ++lastId,
-    submit,
+    submit(job) {
+      if (job.standing === 'new') addNew(job)
+      else if (job.standing === 'survivor' || runsPerWorker === 1) addSurvivor(job)
+      else {
+        suspects.waiting.add(job)
+        pump()
+      }
+    },
     withdraw,
+    isOnExtraWorker: (job) => Boolean(reservedFor(job)) && workers.active() >= size,
     share(job) {
-      job.exclusive = false
+      const worker = reservedFor(job)
+      if (!worker) return
+      worker.state = workers.active() < size ? 'ready' : 'retiring'
       pump()
     },
     ready: () =>
@@ -213,10 +194,10 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
       workers.all.flatMap(({ link: { pid }, jobs, state }) =>
         pid === undefined || state === 'killed' ? [] : [{ pid, runs: jobs.size }],
       ),
-    queued: () => queue.size + retries.size,
+    queued: () => queue.size + survivors.size + suspects.waiting.size,
     close() {
       const gone = workers.close()
-      refuseAll(closed())
+      refuseAll(closed(), true)
       return gone
     },
   }

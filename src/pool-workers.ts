@@ -1,5 +1,4 @@
 // The workers' lives: starting them, with back-off, and ending the ones that are silent, stuck, retired or spare.
-
 import type { Link, LinkEvents, Loss } from './link-types.ts'
 import { schedule } from './run-scheduler.ts'
 import { closed, type Fault, unavailable } from './shared-errors.ts'
@@ -12,21 +11,23 @@ const STARTING_BEATS = 30
 const SPARE_BEATS = 10
 /** How long, in ms, the other runs on a stuck worker get. With the time it takes to notice, under five seconds. */
 const STUCK_GRACE = 4500
-/** Runs after which a worker is replaced, so that no slow leak adds up. */
-const RUNS_PER_LIFE = 10_000
-/** Starts that may fail in a row, for no lasting reason, before the waiting runs are told. */
+/** Starts that may fail in a row, for no lasting reason, before the waiting runs are told; and those under way. */
 const START_ATTEMPTS = 3
+const LAST_ATTEMPT = 10
 const FIRST_BACK_OFF = 50
 const LONGEST_BACK_OFF = 5000
 /** Bytes that a message may take beside its payload. */
-const MESSAGE_OVERHEAD = 2 * 1024 * 1024
+const MESSAGE_OVERHEAD = 4 * 1024 * 1024
 
 export type JobMessage = FromExecution | Extract<FromEngine, { type: 'declined' }>
 
 export interface Worker<Job> {
   link: Link
-  /** A retiring worker takes no new runs, and ends with its last one. */
-  state: 'starting' | 'ready' | 'retiring' | 'killed'
+  /**
+   * A reserved worker is kept for one exclusive job. A retiring one takes no new jobs, and ends with its last. Neither
+   * counts against the pool's size, up to twice that in all.
+   */
+  state: 'starting' | 'ready' | 'reserved' | 'retiring' | 'killed'
   /** By execution id. An id means nothing on another worker. */
   jobs: Map<number, Job>
   /** The largest payload that any of its runs was allowed, in bytes. */
@@ -44,23 +45,25 @@ interface WorkersOptions<Job> {
   size: number
   onMessage: (worker: Worker<Job>, message: JobMessage) => void
   onLoss: (worker: Worker<Job>, loss: Loss) => void
-  /** No worker is up, and none could be started. */
-  onUnavailable: (fault: Fault) => void
+  /** No worker is up, and none could be started. Unless that is `final`, a later attempt may well succeed. */
+  onUnavailable: (fault: Fault, final: boolean) => void
   onChange: () => void
 }
 
-interface Workers<Job> {
+export interface Workers<Job> {
   all: Worker<Job>[]
   count: (state: Worker<Job>['state']) => number
-  /** Starts workers until `wanted` are starting, as far as the size and the back-off allow. */
-  grow: (wanted: number) => void
-  canGrow: () => boolean
+  /** Those that are starting or ready. */
+  active: () => number
+  /** Starts workers until `wanted` are starting, as far as the size, plus `extra`, and the back-off allow. */
+  grow: (wanted: number, extra?: number) => void
+  canGrow: (extra?: number) => boolean
   /** Why no run can be served just now, if that is so. */
   outage: () => Fault | undefined
   /** Called when a worker has lost a job. */
   review: (worker: Worker<Job>) => void
-  /** Has the worker take no more jobs, as soon as another could start in its place. */
-  retire: (worker: Worker<Job>) => void
+  /** Ends a worker that has no jobs. */
+  dismiss: (worker: Worker<Job>) => void
   /** While held, the workers keep the process alive. */
   hold: (held: boolean) => void
   close: () => Promise<void>
@@ -68,49 +71,47 @@ interface Workers<Job> {
 
 export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
   type Member = Worker<Job>
+  const { size } = options
   const workers: Member[] = []
   const heartbeat = setInterval(beat, BEAT).unref()
+  // Retiring is no emergency, so it leaves one place under the cap for a stuck worker, unless there is only one.
+  const plannedRetirements = Math.max(1, size - 1)
   let failedStarts = 0
   let backOff: NodeJS.Timeout | undefined
   let refusal: Fault | undefined
   let closing: Promise<void> | undefined
   let onEmpty = (): void => {}
 
-  const count = (state: Member['state']): number =>
-    workers.reduce((sum, worker) => sum + Number(worker.state === state), 0)
+  const count = (state: Member['state']): number => workers.filter((worker) => worker.state === state).length
   const active = (): number => count('starting') + count('ready')
-  // A retiring worker does not hold up its replacement, within a hard cap.
-  const canGrow = (): boolean => !closing && !backOff && active() < options.size && workers.length < 2 * options.size
+  const canGrow = (extra = 0): boolean => !closing && !backOff && active() < size + extra && workers.length < 2 * size
 
-  // Retiring is no emergency, so it leaves one place under that cap for a stuck worker, unless there is only one.
-  const plannedRetirements = Math.max(1, options.size - 1)
-
-  function kill(worker: Member, reason: string): void {
+  function kill(worker: Member, reason: string, cause: Loss['cause']): void {
     if (worker.state === 'killed') return
     worker.state = 'killed'
-    worker.link.kill(reason)
+    worker.link.kill({ reason, cause })
   }
 
+  const dismiss = (worker: Member): void => kill(worker, 'it was no longer needed', 'dismissed')
+
   function review(worker: Member): void {
-    worker.dueToRetire ||= worker.served >= RUNS_PER_LIFE
-    const mayRetire = worker.jobs.size === 0 || count('retiring') < plannedRetirements
-    if (worker.state === 'ready' && worker.dueToRetire && mayRetire) worker.state = 'retiring'
-    if (worker.state === 'retiring' && worker.jobs.size === 0) kill(worker, 'it was retired')
-    if (worker.state !== 'ready' && active() === 0) grow(1)
+    const empty = worker.jobs.size === 0
+    if (worker.state === 'reserved' && empty) worker.state = 'ready'
+    worker.dueToRetire ||= worker.served >= worker.link.runsPerLife
+    if (worker.state === 'ready' && worker.dueToRetire && (empty || count('retiring') < plannedRetirements))
+      worker.state = 'retiring'
+    if (worker.state === 'retiring' && empty) dismiss(worker)
+    if (worker.state !== 'ready' && active() + count('reserved') === 0) grow(1)
   }
 
   function setStuck(worker: Member, stuck: boolean): void {
     if (worker.state === 'killed' || stuck === Boolean(worker.stuckTimer)) return
     clearTimeout(worker.stuckTimer)
     worker.stuckTimer = stuck
-      ? setTimeout(kill, STUCK_GRACE, worker, 'another run on it could not be stopped').unref()
+      ? setTimeout(kill, STUCK_GRACE, worker, 'another run on it could not be stopped', 'stuck').unref()
       : undefined
-    worker.state = 'retiring'
-  }
-
-  function retire(worker: Member): void {
-    worker.dueToRetire = true
-    review(worker)
+    // Work that stopped after all was only slow.
+    worker.state = stuck || active() >= size ? 'retiring' : 'ready'
   }
 
   function onReady(worker: Member): void {
@@ -122,7 +123,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
 
   function handlersFor(worker: Member): Handlers<FromEngine> {
     const toJob = (message: JobMessage): void => options.onMessage(worker, message)
-    const change = (apply: () => void): void => {
+    const change = (apply: () => unknown): void => {
       apply()
       review(worker)
       options.onChange()
@@ -133,17 +134,22 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
       taken: toJob,
       log: toJob,
       done: toJob,
+      progress: toJob,
+      untraceable: toJob,
+      parked: toJob,
+      awake: toJob,
+      'caught-up': toJob,
       declined: toJob,
       ready: () => change(() => onReady(worker)),
       stuck: ({ stuck }) => change(() => setStuck(worker, stuck)),
-      'high-memory': () => change(() => retire(worker)),
+      'high-memory': () => change(() => (worker.dueToRetire = true)),
       pong() {},
       // The link makes this the reason for the worker's exit.
       unavailable() {},
     }
   }
 
-  function onFailedStart({ reason, lasting }: Loss): void {
+  function onFailedStart({ reason, cause }: Loss): void {
     // Workers started together fail together, and count as one attempt.
     if (!backOff) {
       const delay = Math.min(FIRST_BACK_OFF * 2 ** failedStarts++, LONGEST_BACK_OFF)
@@ -152,11 +158,11 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
         options.onChange()
       }, delay).unref()
     }
+    const lasting = cause === 'unusable'
     if (!lasting && failedStarts < START_ATTEMPTS) return
-    refusal = unavailable(
-      lasting ? reason : `A worker could not start (${reason}); check nodePath, and the memory and process limits.`,
-    )
-    if (active() === 0) options.onUnavailable(refusal)
+    const advice = cause === 'outside' ? '' : '; check nodePath, and the memory and process limits'
+    refusal = unavailable(lasting ? reason : `A worker could not start (${reason})${advice}.`)
+    if (active() === 0) options.onUnavailable(refusal, lasting || failedStarts >= LAST_ATTEMPT)
   }
 
   function start(): void {
@@ -195,24 +201,22 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
     workers.push(worker)
   }
 
-  function grow(wanted: number): void {
-    while (count('starting') < wanted && canGrow()) start()
+  function grow(wanted: number, extra = 0): void {
+    while (count('starting') < wanted && canGrow(extra)) start()
     // At the cap nothing can replace a retiring worker, so one that is sound goes back to work.
     const sound = workers.find(({ state, stuckTimer }) => state === 'retiring' && !stuckTimer)
-    if (sound && active() === 0 && workers.length >= 2 * options.size) sound.state = 'ready'
+    if (sound && active() === 0 && workers.length >= 2 * size) sound.state = 'ready'
   }
 
   function beat(): void {
+    const isFree = ({ state, jobs }: Member): boolean => state === 'ready' && jobs.size === 0
     for (const worker of workers.toReversed()) {
       const starting = worker.state === 'starting'
-      worker.idleBeats = worker.state === 'ready' && worker.jobs.size === 0 ? worker.idleBeats + 1 : 0
-      if (++worker.silentBeats > (starting ? STARTING_BEATS : SILENT_BEATS)) kill(worker, 'it stopped answering')
-      else if (
-        worker.idleBeats > SPARE_BEATS &&
-        workers.some((other) => other !== worker && other.state === 'ready' && other.jobs.size === 0)
-      ) {
-        kill(worker, 'it was spare')
-      } else if (!starting) worker.link.send({ type: 'ping' })
+      worker.idleBeats = isFree(worker) ? worker.idleBeats + 1 : 0
+      worker.silentBeats += worker.silentBeats > 0 ? worker.link.weighSilence() : 1
+      if (worker.silentBeats > (starting ? STARTING_BEATS : SILENT_BEATS)) kill(worker, 'it stopped answering', 'crash')
+      else if (worker.idleBeats > SPARE_BEATS && workers.filter(isFree).length > 1) dismiss(worker)
+      else if (!starting) worker.link.send({ type: 'ping' })
     }
   }
 
@@ -226,7 +230,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
         clearInterval(heartbeat)
         resolve()
       }
-      for (const worker of workers) kill(worker, 'the sandbox was closed')
+      for (const worker of workers) kill(worker, 'the sandbox was closed', 'dismissed')
       onEmpty()
     })
     return closing
@@ -235,11 +239,12 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
   return {
     all: workers,
     count,
+    active,
     grow,
     canGrow,
     outage: () => (closing || (backOff && active() === 0) ? refusal : undefined),
     review,
-    retire,
+    dismiss,
     hold: (held) => void (held || closing ? heartbeat.ref() : heartbeat.unref()),
     close,
   }

@@ -5,10 +5,13 @@ import { type Fault, fault, timedOut } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
 
 export interface Deadline {
-  /** Counts on from `spent`, or from where it stopped. */
-  resume: (spent?: number) => void
-  /** Stops counting at `spent`, the engine's reading, or at its own. */
-  pause: (spent?: number) => void
+  /** The program is running in an isolate, having spent this many ms. */
+  start: (spent: number) => void
+  /** It no longer is. */
+  stop: () => void
+  /** A call pauses the clock, which the engine read as `spent`. */
+  pause: (spent: number) => void
+  resume: () => void
   spent: () => number
   clear: () => void
 }
@@ -19,7 +22,7 @@ export interface Bounds {
   wallTimeout: number
 }
 
-/** The wall bound runs from now; the counted one starts paused. Its timer keeps the process alive. */
+/** The wall bound runs from now; the counted one waits to be started. Its timer keeps the process alive. */
 export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry: (fault: Fault) => void): Deadline {
   const wallEnd = performance.now() + wallTimeout
   let counted = 0
@@ -27,6 +30,8 @@ export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry
   let timer: NodeJS.Timeout | undefined
   let armedFor = Infinity
   let cleared = false
+  let started = false
+  let paused = false
 
   const spent = (): number => counted + (countingSince === undefined ? 0 : performance.now() - countingSince)
   const countedEnd = (from: number): number => from + timeout + grace - counted
@@ -55,15 +60,29 @@ export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry
 
   arm(Math.min(wallEnd, countedEnd(performance.now())))
 
+  function countFrom(from: number): void {
+    counted = from
+    countingSince = started && !paused ? performance.now() : undefined
+    if (!cleared && countingSince !== undefined && countedEnd(countingSince) < armedFor - 1)
+      arm(countedEnd(countingSince))
+  }
+
   return {
-    resume(from = spent()) {
-      counted = from
-      countingSince = performance.now()
-      if (!cleared && countedEnd(countingSince) < armedFor - 1) arm(countedEnd(countingSince))
+    start(from) {
+      started = true
+      countFrom(from)
     },
-    pause(at = spent()) {
-      counted = at
-      countingSince = undefined
+    stop() {
+      started = false
+      countFrom(spent())
+    },
+    pause(at) {
+      paused = true
+      countFrom(at)
+    },
+    resume() {
+      paused = false
+      countFrom(spent())
     },
     spent,
     clear() {

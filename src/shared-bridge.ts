@@ -53,6 +53,8 @@ export const POSTS = {
   cancel: message({ call: number }),
   taken: message({ call: number }),
   import: message({ name: string }),
+  /** The clock's readings since the last such post: each value, then how often it was read, all joined by commas. */
+  clock: message({ readings: string }, 'value'),
   used: message({ library: string }),
   'call-limit': message({}),
   /** `report` is an encoded `Report`, or empty if there is nothing to report. */
@@ -67,6 +69,8 @@ export const ASKS = {
   /** After `delay` ms, the guest wants `tasks` ticks, each told the time `due` that it waited for. */
   wake: message({ delay: number, tasks: number, due: number }),
   started: question({}, number, 'value'),
+  /** Four 32-bit words for `Math.random`. */
+  seed: question({}, of<number[]>(), 'value'),
   random: question({ count: number }, binary, 'seed'),
   resolve: question({ specifier: string, importer: string, requiring: boolean }, of<Resolution>(), 'value'),
   'module-source': question({ name: string }, of<string | undefined>()),
@@ -81,8 +85,8 @@ export const ASKS = {
 
 /** From the engine, which does not wait. Each is a task of its own in the guest. */
 export const TELLS = {
-  /** `settings` is the JSON of the `GuestSettings`. */
-  start: message({ settings: string }),
+  /** `settings` is the JSON of the `GuestSettings`, and `readings` holds those of the clock to replay, as doubles. */
+  start: message({ settings: string, readings: of<ArrayBuffer | undefined>() }),
   reply: message({ call: number, form: of<ReplyForm>(), ...packet }, 'order'),
   tick: message({ due: number, last: boolean }, 'value'),
   /** `fault` is JSON, or empty. */
@@ -94,6 +98,8 @@ export const TELLS = {
 export const QUERIES = {
   'export-names': question({ name: string }, of<string[] | Fault>(), 'order'),
   preload: message({ library: string }, 'value'),
+  /** Does nothing, and so answers once the guest has done everything that it was told before. */
+  settle: message({}),
   /** Never settles. The engine learns that the isolate is gone when this is abandoned. */
   lifeline: question({}, of<Promise<never>>()),
 }
@@ -112,11 +118,14 @@ export function flatten<Table>(table: Table, kind: keyof Table, fields: unknown)
   return list
 }
 
-/** Performs an operation that `flatten` wrote. */
-export function serve<Table>(table: Table, server: Serves<Table>, list: unknown[]): unknown {
-  const kind = list[0] as keyof Table
-  const { names, blankFields } = table[kind] as Operation
+/** The fields of an operation that `flatten` wrote. */
+export function gather<Table>(table: Table, list: unknown[]): never {
+  const { names, blankFields } = table[list[0] as keyof Table] as Operation
   const fields = { ...blankFields }
   for (let i = 0; i < names.length; i++) fields[names[i] as string] = list[i + 1]
-  return (server[kind] as (fields: unknown) => unknown)(fields)
+  return fields as never
 }
+
+/** Performs an operation that `flatten` wrote. */
+export const serve = <Table>(table: Table, server: Serves<Table>, list: unknown[]): unknown =>
+  server[list[0] as keyof Table](gather(table, list))

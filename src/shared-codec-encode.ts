@@ -192,7 +192,7 @@ function prepareCollection(walk: Walk, kind: 'Map' | 'Set', collection: object, 
   return tagged(kind, items)
 }
 
-/** An error's stack stays behind: it may name the host's files. */
+/** An error's stack stays behind: it may name the caller's files. */
 function prepareError(walk: Walk, error: Fields, depth: number): Fields {
   const fields = ownFields(error)
   delete fields.stack

@@ -1,6 +1,6 @@
 // What the two halves of `crypto.subtle` agree on.
 
-/** The methods that the standard declares, with how many arguments each requires. The host's own has more. */
+/** The methods that the standard declares, with how many arguments each requires. Node's own has more. */
 export const CRYPTO_OPERATIONS = {
   decrypt: 3,
   deriveBits: 2,

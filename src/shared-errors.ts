@@ -1,5 +1,5 @@
 /**
- * Why a run or an invocation failed. The host decides it, so a program cannot fake one. Codes may be added.
+ * Why a run or an invocation failed. The sandbox decides it, so a program cannot fake one. Codes may be added.
  *
  * @example
  * ```ts
@@ -33,7 +33,7 @@ export interface Fault {
   stack?: string | undefined
 }
 
-/** All that a program learns of something the host threw. */
+/** All that a program learns of something that was thrown outside it. */
 export interface ErrorInfo {
   name: string
   message: string

@@ -16,7 +16,7 @@ export const LINE_COST = 26
 export const MAX_TEXT = 65_536
 
 /** Characters or bytes of UTF-8 that the engine converts for a guest: some milliseconds' worth. */
-export const MAX_HOST_TEXT = 4 * 1024 * 1024
+export const MAX_ENGINE_TEXT = 4 * 1024 * 1024
 
 /** Characters in a URL that the guest may have parsed. The worker's thread does the work, and escapes can grow it ninefold. */
 export const MAX_URL_LENGTH = 4 * 1024 * 1024

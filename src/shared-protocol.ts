@@ -16,6 +16,13 @@ export type CallKind = (typeof CALL_KINDS)[number]
 export type ReplyForm = 'value' | 'envelope' | 'thrown'
 export type Reply = Packet & { form: ReplyForm }
 
+/** How to bring a program back to where it was. The replies that it had follow as messages of their own. */
+export interface ReplayPlan {
+  trace: string[]
+  /** It has caught up once it has repeated this many calls and log lines. Without these, once it is idle. */
+  until: { calls: number; logs: number } | undefined
+}
+
 /** `id` names an execution, and `call` one of its calls. `spent` is the run clock, in ms. */
 export interface StartMessage {
   type: 'start'
@@ -24,6 +31,7 @@ export interface StartMessage {
   /** The kinds of call that pause the run clock. */
   pausedBy: CallKind[]
   request: RunRequest
+  replay?: ReplayPlan | undefined
 }
 
 export type ToExecution =
@@ -33,27 +41,48 @@ export type ToExecution =
 
 export type ToEngine = StartMessage | ToExecution | { type: 'ping' }
 
-/** `provider` and `tool` are empty unless the kind is `'tool'`. */
-export interface CallMessage extends Packet {
-  type: 'call'
+/** Travels with whatever the outside could notice, so that a journal can always explain what was noticed. */
+export interface Progress {
   id: number
+  spent: number
+  /** What has reached the program since the last report, and in what order. Only an engine reads it. */
+  trace?: string | undefined
+  /** The modules that it has asked for since then. */
+  modules?: string[] | undefined
+}
+
+/** `provider` and `tool` are empty unless the kind is `'tool'`. */
+export interface CallMessage extends Packet, Progress {
+  type: 'call'
   call: number
   kind: CallKind
   provider: string
   tool: string
-  spent: number
 }
 
 /** Answers a turn. Unless `retained`, the execution is gone. */
 export type DoneMessage = { type: 'done'; id: number; retained: boolean; fault?: Fault | undefined } & Packet
 
-export type FromExecution =
+/** What a turn hears. */
+export type TurnMessage =
   | CallMessage
   | DoneMessage
-  | { type: 'cancel'; id: number; call: number }
+  | ({ type: 'cancel'; call: number } & Progress)
   // The guest has taken a large reply.
   | { type: 'taken'; id: number; call: number }
-  | { type: 'log'; id: number; level: LogLevel; line: string }
+  | ({ type: 'log'; level: LogLevel; line: string } & Progress)
+
+/** What only recovery needs to know. */
+export type StateMessage =
+  | ({ type: 'progress' } & Progress)
+  // Something reached the program that no trace can hold.
+  | { type: 'untraceable'; id: number }
+  // The program has dealt with this many replies, and waits. Until it is awake again, it cannot harm its worker.
+  | ({ type: 'parked'; replies: number } & Progress)
+  | { type: 'awake'; id: number; spent: number }
+  | { type: 'caught-up'; id: number }
+
+export type FromExecution = TurnMessage | StateMessage
 
 export type FromEngine =
   | FromExecution
@@ -65,6 +94,10 @@ export type FromEngine =
   // Whether the work of some ended execution is still going on.
   | { type: 'stuck'; stuck: boolean }
   | { type: 'high-memory' }
+
+const TURN_TYPES: Record<TurnMessage['type'], true> = { call: true, cancel: true, taken: true, log: true, done: true }
+
+export const isTurnMessage = (message: FromExecution): message is TurnMessage => message.type in TURN_TYPES
 
 /** One function for every type of message, so that a type which is left out does not compile. */
 export type Handlers<Message extends { type: string }> = {

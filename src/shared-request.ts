@@ -25,6 +25,8 @@ export interface GuestSettings {
   consoleFormat: 'inspect' | 'string'
   canFetch: boolean
   retainHandles: boolean
+  /** Whether the caller's side keeps a journal, and so needs to hear what reaches the program. */
+  traced: boolean
 }
 
 export interface RunRequest {

@@ -16,7 +16,7 @@ const PREFIXES = { log: '', warn: 'WARN: ', error: 'ERROR: ' }
 function toProvider(bindings: IsolateConfig['bindings']): Provider {
   const tools = Object.entries(bindings).map(([name, binding]): [string, ToolDefinition] => [
     name,
-    // A binding's second parameter is the host's context, which a program must not fill. It also validates for itself.
+    // A binding's second parameter is the caller's context, which a program must not fill. It also validates for itself.
     { inputSchema: { type: binding.inputSchema?.type }, execute: (input: unknown) => binding.execute(input) },
   ])
   return { name: PROVIDER, tools: Object.fromEntries(tools), prelude: PRELUDE }

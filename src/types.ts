@@ -164,6 +164,11 @@ export interface RunOptions {
   consoleLimit?: number | undefined
   /** Tool calls plus fetches in one run or invocation. Default: 100,000. */
   callLimit?: number | undefined
+  /**
+   * Bytes of the run's journal, from which it is recovered if its worker dies. Past it the run goes on without one, and
+   * `0` keeps none. A sandbox holds four times its own value in all. Default: 64 MiB.
+   */
+  journalLimit?: number | undefined
   /** `'string'` joins `String(argument)`s, and only `log`, `warn` and `error` write. Default: `'inspect'`. */
   consoleFormat?: 'inspect' | 'string' | undefined
   /** Hears each line as it is written. */

@@ -1,8 +1,6 @@
 // The clock behind `performance` and an event's `timeStamp`. It counts whole milliseconds: a finer one would help a
 // program to time its neighbours.
-import { ask } from '../core.ts'
-
-const { now } = Date
+import { ask, now } from '../core.ts'
 
 let origin: number | undefined
 let latest = 0

@@ -1,4 +1,4 @@
-// The guest's half of `crypto.subtle`: it turns arguments into data. The host validates them and holds the keys.
+// The guest's half of `crypto.subtle`: it turns arguments into data. The engine validates them and holds the keys.
 import { CRYPTO_OPERATIONS, type CryptoOperation, type KeyDescription } from '../../src/shared-crypto.ts'
 import { exchange, load } from '../core.ts'
 import { declareInterface, isObject, requireSecret, toBytes } from './interface.ts'
@@ -82,7 +82,7 @@ function fromData(value: unknown): unknown {
   return { publicKey: fromData(value.publicKey), privateKey: fromData(value.privateKey) }
 }
 
-/** Of the host's errors, only a DOMException has a number for its code. */
+/** Of the engine's errors, only a DOMException has a number for its code. */
 function toException(error: Error & { code?: unknown }): Error {
   if (typeof error.code !== 'number') return error
   const { DOMException, QuotaExceededError } = load<typeof import('./dom-exception.ts')>('web/dom-exception')

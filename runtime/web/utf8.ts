@@ -1,13 +1,13 @@
 // UTF-8 as the Encoding Standard has it.
-import { MAX_HOST_TEXT } from '../../src/shared-limits.ts'
+import { MAX_ENGINE_TEXT } from '../../src/shared-limits.ts'
 import { ask } from '../core.ts'
 
 /** Characters per `fromCharCode` call; many more would overflow the stack. */
 const CHUNK = 8192
 const REPLACEMENT = 0xfffd
 
-/** From this length, a trip to the host's native code beats a loop that a fresh isolate has yet to optimise. */
-const suitsHost = (length: number): boolean => length >= 1024 && length <= MAX_HOST_TEXT
+/** From this length, a trip to the engine's native code beats a loop that a fresh isolate has yet to optimise. */
+const suitsEngine = (length: number): boolean => length >= 1024 && length <= MAX_ENGINE_TEXT
 
 /** Writes as many whole characters as fit. */
 export function writeUtf8(text: string, bytes: Uint8Array): { read: number; written: number } {
@@ -32,7 +32,7 @@ export function writeUtf8(text: string, bytes: Uint8Array): { read: number; writ
 }
 
 export function encodeUtf8(text: string): Uint8Array<ArrayBuffer> {
-  if (suitsHost(text.length)) return ask('encode-utf8', { text })
+  if (suitsEngine(text.length)) return ask('encode-utf8', { text })
   let size = text.length
   for (let i = text.search(/[^\0-\x7f]|$/); i < text.length; i++) {
     const point = text.codePointAt(i) as number
@@ -76,7 +76,7 @@ export function unfinishedUtf8(bytes: Uint8Array): number {
 export function decodeUtf8(bytes: Uint8Array, fatal = false): string {
   const { length } = bytes
   // A copy, because a view crosses with all of its buffer.
-  if (suitsHost(length)) return ask('decode-utf8', { bytes: new Uint8Array(bytes), fatal })
+  if (suitsEngine(length)) return ask('decode-utf8', { bytes: new Uint8Array(bytes), fatal })
   const units: number[] = []
   let text = ''
   for (let at = 0; at < length; ) {

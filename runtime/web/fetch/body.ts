@@ -94,7 +94,7 @@ function take(body: Body | null, bound?: Bound): Content | Promise<Uint8Array> {
   return isContent(body.source) ? body.source : streams().drain(body.source, bound)
 }
 
-/** The bytes that cross to the host: at once where they can be, so that a failure keeps the program's line. */
+/** The bytes that cross to the caller: at once where they can be, so that a failure keeps the program's line. */
 export function takeForWire(body: Body, what: string, onStart?: Bound['onStart']): Uint8Array | Promise<Uint8Array> {
   const limit = settings.payloadLimit
   const content = take(body, { limit, refuse: () => payloadTooLarge(what), onStart })

@@ -2,6 +2,7 @@
 import { ASKS, type Asks, flatten, type Gives, POSTS, type Posts, type Takes } from '../src/shared-bridge.ts'
 import { apply, min, Native } from '../src/shared-intrinsics.ts'
 import type { GuestSettings } from '../src/shared-request.ts'
+import { flushReadings, startClock } from './clock.ts'
 
 export type RawPost = (...operation: unknown[]) => void
 /** Answers `[value]`, the text of what went wrong, or nothing if the engine must be asked again later. */
@@ -26,8 +27,13 @@ export function connect(givenPost: RawPost, givenAsk: RawAsk): void {
   SharedBuffer = globalThis.SharedArrayBuffer
 }
 
-export function configure(given: GuestSettings): void {
+function sendReadings(readings: string): void {
+  apply(rawPost, undefined, flatten(POSTS, 'clock', { readings }))
+}
+
+export function configure(given: GuestSettings, replayedReadings: ArrayBuffer | undefined): void {
   settings = given
+  startClock(replayedReadings, given.traced ? sendReadings : undefined)
 }
 
 /** Blocks this thread without spinning. */
@@ -38,11 +44,14 @@ export function pause(ms: number): void {
 
 /** Sends a message and does not wait. Nothing slows it down, so every use must be bounded. */
 export function post<Kind extends keyof Posts>(kind: Kind, fields: Takes<Posts[Kind]>): void {
+  // The engine must know of every reading that a message could depend on.
+  flushReadings()
   apply(rawPost, undefined, flatten(POSTS, kind, fields))
 }
 
 /** Calls a service of the engine's and waits. Fields are copied, so measure them first. */
 export function ask<Kind extends keyof Asks>(kind: Kind, fields: Takes<Asks[Kind]>): Gives<Asks[Kind]> {
+  flushReadings()
   const operation = flatten(ASKS, kind, fields)
   let answer = apply(rawAsk, undefined, operation)
   for (let ms = 1; answer === undefined; ms = min(2 * ms, LONGEST_PAUSE)) {

@@ -1,0 +1,46 @@
+// Tells a program that waits from one that is at work. Only the second can be what killed its worker.
+import type { Inbox } from './engine-inbox.ts'
+
+/** A parked isolate that has executed for this many ms was woken by V8 itself, as for a finalizer. */
+const STIRRING = 5
+
+interface Activity {
+  /** Called before an input reaches the guest. */
+  stir: () => void
+  /** Called now and then. A program that has had no input since the last time may be parked. */
+  poll: (inbox: Inbox) => void
+}
+
+interface ActivityEvents {
+  /** How long the isolate has executed so far, in ms. */
+  working: () => number
+  onParked: () => void
+  onAwake: () => void
+}
+
+export function watchActivity({ working, onParked, onAwake }: ActivityEvents): Activity {
+  let stirred = true
+  /** What `working` read when it was parked. */
+  let parkedAt: number | undefined
+
+  function stir(): void {
+    stirred = true
+    if (parkedAt === undefined) return
+    parkedAt = undefined
+    onAwake()
+  }
+
+  function park(): void {
+    parkedAt = working()
+    onParked()
+  }
+
+  return {
+    stir,
+    poll(inbox) {
+      if (parkedAt === undefined && !stirred) inbox.checkIdle(park)
+      stirred = false
+      if (parkedAt !== undefined && working() - parkedAt > STIRRING) stir()
+    },
+  }
+}

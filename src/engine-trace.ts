@@ -1,0 +1,104 @@
+// An execution's trace: everything that reached the program which the caller's side does not already hold.
+//
+// It is a list of entries, cut into pieces of JSON. Stored journals hold these, so an entry's meaning can never change.
+//   [kind, ...fields]            An input, in order: a `tick` with its fields, or the name of one that is given again
+//   ['preload', library]         A library that was loaded before the program started
+//   ['clock', value, count, …]   Readings of the clock
+//   ['answer', question, value]  What the engine answered, where it might answer otherwise another time
+
+export type Entry = [kind: string, ...fields: unknown[]]
+
+/** In characters. A piece is closed once it is this long, so that it fits in any message. */
+const PIECE = 65_536
+const LONGEST_ANSWER = 4 * PIECE
+/** Answers are remembered here, where no memory limit sees them. */
+const ALL_ANSWERS = 64 * PIECE
+
+/** The trace so far, sorted by what reads it. */
+export interface Past {
+  inputs: Entry[]
+  preloaded: string[]
+  readings: ArrayBuffer | undefined
+  answers: Map<string, unknown>
+}
+
+export interface Trace {
+  note: (entry: Entry) => void
+  /** `readings` is a list of numbers, joined by commas. */
+  noteReadings: (readings: string) => void
+  /** The answer that was given to this question before, if one was. */
+  recall: (question: string) => unknown
+  remember: <Answer>(question: string, answer: Answer) => Answer
+  /** Something reached the program that cannot be recorded. */
+  abandon: () => void
+  /** Nobody needs the trace any more. */
+  stop: () => void
+  hasFullPiece: () => boolean
+  /** What has been noted since the last time. */
+  takePieces: () => string[]
+}
+
+export function readPast(pieces: string[]): Past {
+  const past: Past = { inputs: [], preloaded: [], readings: undefined, answers: new Map() }
+  const readings: number[] = []
+  for (const entry of pieces.flatMap((piece): Entry[] => JSON.parse(piece))) {
+    const [kind, first, second] = entry
+    if (kind === 'preload') past.preloaded.push(first as string)
+    else if (kind === 'answer') past.answers.set(first as string, second)
+    else if (kind === 'clock') for (let i = 1; i < entry.length; i++) readings.push(entry[i] as number)
+    else past.inputs.push(entry)
+  }
+  if (readings.length > 0) past.readings = Float64Array.from(readings).buffer
+  return past
+}
+
+export function createTrace(traced: boolean, { answers }: Past, onAbandoned: () => void): Trace {
+  let recording = traced
+  let pieces: string[] = []
+  let open = ''
+  let remembered = 0
+
+  function closePiece(): void {
+    if (open) pieces.push(`[${open}]`)
+    open = ''
+  }
+
+  function add(json: string): void {
+    if (!recording) return
+    open = open ? `${open},${json}` : json
+    if (open.length >= PIECE) closePiece()
+  }
+
+  function stop(): void {
+    recording = false
+    pieces = []
+    open = ''
+  }
+
+  function abandon(): void {
+    if (recording) onAbandoned()
+    stop()
+  }
+
+  return {
+    note: (entry) => void (recording && add(JSON.stringify(entry))),
+    noteReadings: (readings) => add(`["clock",${readings}]`),
+    recall: (question) => answers.get(question),
+    remember(question, answer) {
+      if (!recording) return answer
+      const json = JSON.stringify(['answer', question, answer])
+      remembered += json.length
+      if (json.length > LONGEST_ANSWER || remembered > ALL_ANSWERS) abandon()
+      else answers.set(question, answer)
+      add(json)
+      return answer
+    },
+    abandon,
+    stop,
+    hasFullPiece: () => pieces.length > 0,
+    takePieces() {
+      closePiece()
+      return pieces.splice(0)
+    },
+  }
+}
