@@ -1,9 +1,17 @@
-// Buffers bodies on the caller's side, each within the limit and all of them within three times that.
+// Buffers bodies on the caller's side, each within the limit and all of them, as they arrive, within three times that.
 import { tooLarge } from './shared-errors.ts'
 import { MAX_IN_FLIGHT } from './shared-limits.ts'
 
+/** Decodes a whole body, or gives `undefined` once that passes `most` bytes. It must wait for nothing but its own work. */
+export type Expand = (chunks: Uint8Array[], most: number) => Promise<Uint8Array[] | undefined>
+
 /** Throws a `tooLarge` fault once the body and the `used` bytes of its head pass the limit. */
-export type BodyReader = (chunks: AsyncIterable<unknown>, used: number, signal: AbortSignal) => Promise<Uint8Array>
+export type BodyReader = (
+  chunks: AsyncIterable<unknown>,
+  used: number,
+  signal: AbortSignal,
+  expand?: Expand,
+) => Promise<Uint8Array>
 
 /** Small chunks are gathered into blocks, since each costs far more memory than its bytes. */
 const CHUNKS_PER_BLOCK = 1024
@@ -13,6 +21,9 @@ export function createBodyReader(
   limit: number,
 ): { read: BodyReader; holdUntil: (sent: Promise<unknown>) => void } {
   const waiting = new Set<() => void>()
+  const small = limit / MAX_IN_FLIGHT
+  /** Decoders hold memory of their own, so bodies expand one at a time in each of two lanes. */
+  const busy = { small: false, large: false }
   let held = 0
   let holds = 0
   /** The one read that may go on while the others hold a limit's worth, so that some read always ends. */
@@ -48,7 +59,20 @@ export function createBodyReader(
     wakeAll()
   }
 
-  const read: BodyReader = async (chunks, used, signal) => {
+  /** Never waits for the favoured read, whose server may have stalled. */
+  async function inLane<T>(lane: keyof typeof busy, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+    while (!signal.aborted && (busy[lane] || (lane === 'large' && holds > 0))) await nextChange(signal)
+    signal.throwIfAborted()
+    busy[lane] = true
+    try {
+      return await work()
+    } finally {
+      busy[lane] = false
+      wakeAll()
+    }
+  }
+
+  const read: BodyReader = async (chunks, used, signal, expand) => {
     const blocks: Uint8Array[] = []
     const recent: Uint8Array[] = []
     let size = 0
@@ -65,11 +89,19 @@ export function createBodyReader(
           await new Promise((resolve) => setImmediate(resolve))
         }
         // A small body never waits behind the large ones.
-        while (size > limit / MAX_IN_FLIGHT && !signal.aborted && mustWait(blocks)) await nextChange(signal)
+        while (size > small && !signal.aborted && mustWait(blocks)) await nextChange(signal)
         signal.throwIfAborted()
       }
       signal.throwIfAborted()
-      return Buffer.concat([...blocks, ...recent])
+      const whole = [...blocks, ...recent]
+      if (!expand || size === 0) return Buffer.concat(whole)
+      // Only decoding tells whether a body is small. Its encoded bytes stay in `held` while it waits.
+      const room = limit - used
+      let expanded =
+        size > small ? undefined : await inLane('small', signal, () => expand(whole, Math.min(small, room)))
+      expanded ??= await inLane('large', signal, () => expand(whole, room))
+      if (!expanded) throw tooLarge(what, limit)
+      return Buffer.concat(expanded)
     } finally {
       held -= size
       if (favoured === blocks) favoured = undefined

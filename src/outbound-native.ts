@@ -1,10 +1,9 @@
 // The fetch that `'native'` and `{ hosts }` grant: redirects, each checked anew, and a decoded, bounded body.
 import type { IncomingMessage } from 'node:http'
-import { pipeline, Readable, type Transform } from 'node:stream'
-import zlib from 'node:zlib'
 import type { BodyReader } from './http-body.ts'
 import { isNullBodyStatus, readHttpUrl, sizeOfHeaders } from './http-wire.ts'
 import { createConnections, type Hop } from './outbound-connections.ts'
+import { decodingOf } from './outbound-decode.ts'
 import type { HostPolicy } from './outbound-policy.ts'
 import { isFault } from './shared-errors.ts'
 import type { RequestWire, ResponseWire } from './shared-http.ts'
@@ -15,21 +14,9 @@ export interface NativeFetch {
 }
 
 const MAX_REDIRECTS = 20
-/** Each decoder holds memory of its own, which the limit does not see. */
-const MAX_CODINGS = 3
 const REDIRECTS = new Set([301, 302, 303, 307, 308])
 const BODY_HEADERS = ['content-encoding', 'content-language', 'content-location', 'content-type']
 const CREDENTIAL_HEADERS = ['authorization', 'cookie']
-
-/** As in browsers, a stream that stops short of its trailer is not an error. */
-const LENIENT = { finishFlush: zlib.constants.Z_SYNC_FLUSH }
-const DECODERS = new Map<string, (firstByte: number) => Transform>([
-  ['gzip', () => zlib.createGunzip(LENIENT)],
-  ['x-gzip', () => zlib.createGunzip(LENIENT)],
-  // Some servers leave out the zlib wrapper that "deflate" calls for.
-  ['deflate', (firstByte) => ((firstByte & 15) === 8 ? zlib.createInflate(LENIENT) : zlib.createInflateRaw(LENIENT))],
-  ['br', () => zlib.createBrotliDecompress({ finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH })],
-])
 
 function firstHop({ url, method, headers: pairs, body }: RequestWire): Hop {
   const headers = new Map<string, string>()
@@ -53,26 +40,6 @@ function nextHop(hop: Hop, status: number, location: string): Hop {
   if (!becomesGet) return { ...hop, url, headers }
   for (const name of BODY_HEADERS) headers.delete(name)
   return { url, method: 'GET', headers, body: null }
-}
-
-async function* decode(source: AsyncIterable<Buffer>, coding: string): AsyncGenerator<Buffer> {
-  const rest = source[Symbol.asyncIterator]()
-  const first = await rest.next()
-  if (first.done) return
-  async function* whole(): AsyncGenerator<Buffer> {
-    yield first.value
-    yield* { [Symbol.asyncIterator]: () => rest }
-  }
-  const decoder = DECODERS.get(coding)?.(first.value[0] as number) as Transform
-  // A failure on either side reaches the reader through the decoder.
-  yield* pipeline(Readable.from(whole(), { objectMode: false }), decoder, () => {})
-}
-
-function decodedBody(response: IncomingMessage): AsyncIterable<Buffer> {
-  const codings = response.headers['content-encoding']?.toLowerCase().match(/[^\s,]+/g) ?? []
-  if (codings.length > MAX_CODINGS) throw new Error(`the response has more than ${MAX_CODINGS} content encodings`)
-  if (!codings.every((coding) => DECODERS.has(coding))) return response
-  return (codings as string[]).reduceRight<AsyncIterable<Buffer>>(decode, response)
 }
 
 function headersOf({ rawHeaders }: IncomingMessage): [string, string][] {
@@ -107,7 +74,8 @@ export function createNativeFetch(policy: HostPolicy): NativeFetch {
           continue
         }
         const headers = headersOf(response)
-        const bytes = await read(decodedBody(response), statusText.length + sizeOfHeaders(headers), signal)
+        const { chunks, expand } = decodingOf(response, signal)
+        const bytes = await read(chunks, statusText.length + sizeOfHeaders(headers), signal, expand)
         const body = hop.method === 'HEAD' || isNullBodyStatus(status) ? null : bytes
         return { status, statusText, headers, body, url: hop.url.href, redirected: redirects > 0 }
       } finally {
