@@ -316,3 +316,20 @@ export interface Sandbox extends AsyncDisposable {
   /** Counts of workers and runs. */
   stats: () => SandboxStats
 }
+
+/**
+ * Where suspended runs are kept: lists of opaque entries, by id.
+ *
+ * @example
+ * ```ts
+ * const isKept = async (store: Store, runId: string) => (await store.read(runId)).length > 0
+ * ```
+ */
+export interface Store {
+  /** The id's entries, in order. None if it is unknown or has expired. */
+  read(id: string): Promise<Uint8Array[]>
+  /** Atomic. False, and no change, unless the id has exactly `at` entries. All of them expire at `expiresAt`, in epoch ms. */
+  append(id: string, at: number, entry: Uint8Array, expiresAt: number): Promise<boolean>
+  /** Forgets the id. An unknown one is no error. */
+  delete(id: string): Promise<void>
+}
