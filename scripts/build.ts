@@ -5,7 +5,7 @@ import { $ } from 'bun'
 import { build, type Plugin } from 'esbuild'
 import { bundleRuntime } from './bundle-runtime.ts'
 
-const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack']
+const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgres']
 
 /** Importing `node:fs` as an ES module loads all of its lazy parts, which adds to every start. */
 const quickBuiltins: Plugin = {
