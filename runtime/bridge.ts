@@ -10,6 +10,8 @@ export type RawAsk = (...operation: unknown[]) => [unknown] | string | undefined
 
 /** In ms. */
 const LONGEST_PAUSE = 16
+/** Characters and bytes of calls that a replay may make before it waits for them to leave the worker. */
+const STRIDE = 1024 * 1024
 
 const { wait } = Atomics
 const Cells = Int32Array
@@ -17,6 +19,7 @@ let SharedBuffer: SharedArrayBufferConstructor
 let cell: Int32Array | undefined
 let rawPost: RawPost
 let rawAsk: RawAsk
+let unpaced = 0
 
 /** The run's settings; there from just before its program starts. */
 export let settings: GuestSettings
@@ -60,4 +63,12 @@ export function ask<Kind extends keyof Asks>(kind: Kind, fields: Takes<Asks[Kind
   }
   if (typeof answer === 'string') throw new Native.TypeError(answer)
   return answer[0] as Gives<Asks[Kind]>
+}
+
+/** Counts a call that has been answered. A replay has its answers at once, so they do not hold its next calls back. */
+export function pace(size: number): void {
+  unpaced += size
+  if (unpaced < STRIDE) return
+  unpaced = 0
+  while (ask('outrunning', {})) pause(1)
 }

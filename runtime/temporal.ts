@@ -2,6 +2,7 @@
 import { now } from './core.ts'
 
 interface Zoned {
+  withCalendar: (calendar: unknown) => Zoned
   toPlainDateTime: () => unknown
   toPlainDate: () => unknown
   toPlainTime: () => unknown
@@ -24,5 +25,14 @@ export function recordTemporal(temporal: TemporalNamespace): TemporalNamespace {
     plainDateISO: (zone?: unknown) => zoned(zone).toPlainDate(),
     plainTimeISO: (zone?: unknown) => zoned(zone).toPlainTime(),
   })
+  // The draft that Node 24 has behind a flag has these too.
+  if (Now.zonedDateTime) {
+    const inCalendar = (calendar: unknown, zone?: unknown): Zoned => zoned(zone).withCalendar(calendar)
+    Object.assign(Now, {
+      zonedDateTime: inCalendar,
+      plainDateTime: (calendar: unknown, zone?: unknown) => inCalendar(calendar, zone).toPlainDateTime(),
+      plainDate: (calendar: unknown, zone?: unknown) => inCalendar(calendar, zone).toPlainDate(),
+    })
+  }
   return temporal
 }

@@ -2,8 +2,11 @@
 // microtasks, so the order in which inputs pass through here is the order in which the program meets them. That order
 // is traced, and a replay holds each input back until its place comes.
 import type { Guest } from './engine-isolate.ts'
-import type { Entry, Trace } from './engine-trace.ts'
+import type { Entry, Past, Trace } from './engine-trace.ts'
 import { flatten, gather, TELLS, type Tells } from './shared-bridge.ts'
+
+/** Inputs that a replay may queue ahead of the guest. Each takes memory that no limit sees. */
+const BATCH = 1024
 
 export interface Inbox {
   tell: Guest['tell']
@@ -12,7 +15,7 @@ export interface Inbox {
   /** Marks work of the engine's that will end in an input. */
   expect: <Result>(work: Promise<Result>) => Promise<Result>
   /** Starts on the inputs that were traced before. */
-  replay: (inputs: Entry[], onReplayed: () => void) => void
+  replay: (inputs: Past['inputs'], onReplayed: () => void) => void
   isReplaying: () => boolean
   /** Calls back if the guest turns out to wait for nothing but a reply or a timer. No input passes meanwhile. */
   checkIdle: (onIdle: () => void) => void
@@ -23,6 +26,16 @@ interface Input {
   deliver: () => void
 }
 
+interface Replaying {
+  inputs: Past['inputs']
+  /** Absent once all of them have been delivered. */
+  next: Entry | undefined
+  /** How many have been delivered since the guest was last seen to keep up. */
+  queued: number
+  offered: Map<string, Input[]>
+  onReplayed: () => void
+}
+
 const recordedOf = (kind: string): string | undefined =>
   Object.hasOwn(TELLS, kind) ? TELLS[kind as keyof Tells].recorded : undefined
 
@@ -31,7 +44,7 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
   const held = new Set<Input>()
   let open = true
   let expected = 0
-  let replaying: { inputs: Entry[]; next: number; offered: Map<string, Input[]>; onReplayed: () => void } | undefined
+  let replaying: Replaying | undefined
 
   function admit({ entry, deliver }: Input): void {
     onInput()
@@ -45,36 +58,49 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
       return
     }
     held.add(input)
-    if (!replaying || replaying.next > replaying.inputs.length) return
+    if (!replaying?.next) return
     const key = JSON.stringify(input.entry)
     replaying.offered.set(key, [...(replaying.offered.get(key) ?? []), input])
-    advance(replaying)
+    if (replaying.queued < BATCH) advance(replaying)
   }
+
+  /** It fails only when the isolate is gone. */
+  const afterGuest = (task: () => void): void => void guest.query('settle', {}).then(task, () => {})
 
   /** Holds inputs back until the guest has done everything that it was told. */
   function settle(onSettled: () => void): void {
     open = false
-    const reopen = (): void => {
+    afterGuest(() => {
       onSettled()
       open = true
       for (const input of held) if (held.delete(input)) admit(input)
-    }
-    // It fails only when the isolate is gone.
-    guest.query('settle', {}).then(reopen, () => {})
+    })
   }
 
-  function advance(replay: NonNullable<typeof replaying>): void {
-    for (let entry = replay.inputs[replay.next]; entry; entry = replay.inputs[++replay.next]) {
-      if (recordedOf(entry[0]) === 'value') {
-        guest.tell(entry[0] as keyof Tells, gather(TELLS, entry))
-        continue
-      }
-      const input = replay.offered.get(JSON.stringify(entry))?.shift()
-      if (!input) return
-      held.delete(input)
-      input.deliver()
+  /** Returns false if its source has yet to give it again. */
+  function redeliver(entry: Entry, { offered }: Replaying): boolean {
+    if (recordedOf(entry[0]) === 'value') {
+      guest.tell(entry[0] as keyof Tells, gather(TELLS, entry))
+      return true
     }
-    replay.next++
+    const input = offered.get(JSON.stringify(entry))?.shift()
+    if (!input) return false
+    held.delete(input)
+    input.deliver()
+    return true
+  }
+
+  function advance(replay: Replaying): void {
+    while (replay.next) {
+      if (!redeliver(replay.next, replay)) return
+      replay.next = replay.inputs.next().value
+      if (++replay.queued < BATCH) continue
+      afterGuest(() => {
+        replay.queued = 0
+        advance(replay)
+      })
+      return
+    }
     settle(() => {
       replaying = undefined
       replay.onReplayed()
@@ -105,7 +131,7 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
     expect: (work) => count(1, work),
     replay(inputs, onReplayed) {
       open = false
-      replaying = { inputs, next: 0, offered: new Map(), onReplayed }
+      replaying = { inputs, next: inputs.next().value, queued: 0, offered: new Map(), onReplayed }
       advance(replaying)
     },
     isReplaying: () => replaying !== undefined,

@@ -16,7 +16,7 @@ const ALL_ANSWERS = 64 * PIECE
 
 /** The trace so far, sorted by what reads it. */
 export interface Past {
-  inputs: Entry[]
+  inputs: Iterator<Entry, undefined>
   preloaded: string[]
   readings: ArrayBuffer | undefined
   answers: Map<string, unknown>
@@ -38,15 +38,30 @@ export interface Trace {
   takePieces: () => string[]
 }
 
+/** Parsed a piece at a time, since entries take several times the room of their text. */
+function* entriesIn(pieces: string[]): Generator<Entry, undefined> {
+  for (const piece of pieces) yield* JSON.parse(piece) as Entry[]
+}
+
+/** Joins equal readings, which leaves at most one pair for each ms. The guest pays for them from its memory limit. */
+function addReadings(readings: number[], entry: Entry): void {
+  for (let i = 1; i < entry.length; i += 2) {
+    const value = entry[i] as number
+    const count = entry[i + 1] as number
+    if (readings.at(-2) === value) readings.push((readings.pop() as number) + count)
+    else readings.push(value, count)
+  }
+}
+
 export function readPast(pieces: string[]): Past {
-  const past: Past = { inputs: [], preloaded: [], readings: undefined, answers: new Map() }
+  const inputs = entriesIn(pieces).filter(([kind]) => kind !== 'preload' && kind !== 'answer' && kind !== 'clock')
+  const past: Past = { inputs, preloaded: [], readings: undefined, answers: new Map() }
   const readings: number[] = []
-  for (const entry of pieces.flatMap((piece): Entry[] => JSON.parse(piece))) {
+  for (const entry of entriesIn(pieces)) {
     const [kind, first, second] = entry
     if (kind === 'preload') past.preloaded.push(first as string)
     else if (kind === 'answer') past.answers.set(first as string, second)
-    else if (kind === 'clock') for (let i = 1; i < entry.length; i++) readings.push(entry[i] as number)
-    else past.inputs.push(entry)
+    else if (kind === 'clock') addReadings(readings, entry)
   }
   if (readings.length > 0) past.readings = Float64Array.from(readings).buffer
   return past

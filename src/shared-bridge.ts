@@ -66,6 +66,8 @@ export const ASKS = {
   /** This and the next answer whether a line has yet to leave the worker. */
   log: question({ level: of<LogLevel>(), line: string }, boolean),
   backlog: question({}, boolean),
+  /** Whether a replay is making its calls faster than they leave the worker. */
+  outrunning: question({}, boolean),
   /** After `delay` ms, the guest wants `tasks` ticks, each told the time `due` that it waited for. */
   wake: message({ delay: number, tasks: number, due: number }),
   started: question({}, number, 'value'),
