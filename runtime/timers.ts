@@ -48,6 +48,11 @@ function time(floor: number = clock): number {
   return clock
 }
 
+/** Takes the time that a run spent suspended off its timers' clock. */
+export function discount(ms: number): void {
+  skew -= ms
+}
+
 const before = (a: Timer, b: Timer): boolean => a.due < b.due || (a.due === b.due && a.order < b.order)
 
 function place(timer: Timer, index: number): void {

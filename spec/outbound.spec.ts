@@ -146,7 +146,7 @@ describe("the caller's side", () => {
   const { signal } = new AbortController()
 
   it('takes no field of a request on trust', async () => {
-    const { perform } = resolveOutbound(() => new Response(), 1000).open()
+    const { perform } = resolveOutbound(() => new Response()).open(1000)
     const sound = { url: URL, method: 'POST', headers: [], body: null, redirect: 'follow' }
     assert.equal((await perform(sound, signal)).status, 200)
     for (const [change, message] of [

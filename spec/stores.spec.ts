@@ -6,6 +6,7 @@ import { DatabaseSync } from 'node:sqlite'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { pathToFileURL } from 'node:url'
+import { createMemoryStore } from '../src/journal-memory.ts'
 import { postgresStore } from '../src/postgres.ts'
 import { sqliteStore } from '../src/sqlite.ts'
 import { killWriter, raceProcesses, refusesBadCalls, STORED_KEYS } from './store-databases.ts'
@@ -14,6 +15,7 @@ import { scratchFolder, until } from './support.ts'
 
 const newPath = () => join(scratchFolder(), randomUUID())
 
+storeSuite('The memory store', () => createMemoryStore(() => {}))
 storeSuite('The SQLite store', () => sqliteStore(newPath()))
 
 describe('A SQLite file', () => {

@@ -1,5 +1,6 @@
 // What a tool call's names lead to: a tool of the caller's, its `dispatch`, or nothing.
 import { failedReply, thrownReply } from './call-replies.ts'
+import type { GrantedTool } from './options-providers.ts'
 import type { Grant } from './options-read.ts'
 import { checkPacket, checkSize } from './run-payload.ts'
 import { encode } from './shared-codec-encode.ts'
@@ -7,14 +8,11 @@ import type { ErrorInfo } from './shared-errors.ts'
 import type { CallMessage, Reply } from './shared-protocol.ts'
 import { suggest } from './shared-suggest.ts'
 
-export interface Target {
-  /** As it was granted, whichever spelling the program used. */
-  tool: string
-  inputSchema: unknown
+/** Its `name` is the granted one, whichever spelling the program used. */
+export interface Target extends GrantedTool {
   positionalArgs: boolean
   /** A dispatch takes the arguments' text as it is. */
   takesText: boolean
-  run: (args: unknown[]) => unknown
   /** Throws for an answer that cannot cross. `what` names it. */
   replyWith: (answer: unknown, what: string, limit: number) => Reply
   replyToThrow: (error: unknown) => Reply
@@ -38,30 +36,11 @@ export function findTarget({ providers, dispatch }: Grant, { provider, tool, tex
   if (!granted) return undefined
   const { positionalArgs } = granted.spec
   const local = granted.tools?.get(tool)
-  if (local) {
-    const { name, inputSchema, run } = local
-    return {
-      tool: name,
-      inputSchema,
-      positionalArgs,
-      takesText: false,
-      run,
-      replyWith: valueReply,
-      replyToThrow: failedReply,
-    }
-  }
+  if (local) return { positionalArgs, takesText: false, replyWith: valueReply, replyToThrow: failedReply, ...local }
   if (granted.tools || !dispatch) return undefined
   const run = (): unknown => dispatch(provider, tool, text)
   // A dispatch reports a tool's failure in its envelope, so its own throw means that the call was not carried.
-  return {
-    tool,
-    inputSchema: undefined,
-    positionalArgs,
-    takesText: true,
-    run,
-    replyWith: envelopeReply,
-    replyToThrow: thrownReply,
-  }
+  return { name: tool, positionalArgs, takesText: true, run, replyWith: envelopeReply, replyToThrow: thrownReply }
 }
 
 export function notFound({ providers }: Grant, { provider, tool }: CallMessage): ErrorInfo {

@@ -1,11 +1,25 @@
 // What a kind of call must provide, and what it is given.
+import type { Earlier } from './call-approval.ts'
 import type { Grant } from './options-read.ts'
 import type { CallMessage, Reply } from './shared-protocol.ts'
+import type { ToolCall } from './types.ts'
+
+/** What a turn's journal lets its calls do. */
+export interface Custody {
+  /** Has a call wait for a decision. If it turns out that it cannot, `refuse` is told why there is no journal. */
+  hold: (number: number, call: ToolCall, refuse: (why: string) => void) => void
+  /** How many open calls have given up their place among those in flight. */
+  held: () => number
+  earlier: (number: number) => Earlier | undefined
+  /** Awaited just before a call has any effect, where there is something to wait for. It rejects if the turn ends. */
+  clear: (number: number) => Promise<void> | undefined
+}
 
 /** The turn, as its calls see it. */
 export interface TurnScope {
   grant: Grant
   runId: string
+  custody: Custody
   /** Aborts when the turn ends. */
   signal: () => AbortSignal
   isOver: () => boolean

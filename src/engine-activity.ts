@@ -7,8 +7,8 @@ const STIRRING = 5
 interface Activity {
   /** Called before an input reaches the guest. */
   stir: () => void
-  /** Called now and then. A program that has had no input since the last time may be parked. */
-  poll: (inbox: Inbox) => void
+  /** Called now and then. Only a program that has had no input since the last time is checked, unless it is `urgent`. */
+  poll: (inbox: Inbox, urgent: boolean) => void
 }
 
 interface ActivityEvents {
@@ -37,8 +37,8 @@ export function watchActivity({ working, onParked, onAwake }: ActivityEvents): A
 
   return {
     stir,
-    poll(inbox) {
-      if (parkedAt === undefined && !stirred) inbox.checkIdle(park)
+    poll(inbox, urgent) {
+      if (parkedAt === undefined && (urgent || !stirred)) inbox.checkIdle(park)
       stirred = false
       if (parkedAt !== undefined && working() - parkedAt > STIRRING) stir()
     },

@@ -1,15 +1,45 @@
 // What a journal is made of: everything that passed between a program and the outside, in the order it passed.
 import type { Packet } from './shared-codec-format.ts'
 import type { CallMessage, LogLevel, Reply } from './shared-protocol.ts'
+import type { GuestSettings, ModuleKind } from './shared-request.ts'
+import type { ExecuteResult } from './types.ts'
 
 export type ReplyRecord = { type: 'reply'; call: number } & Reply
 
+export interface ProgramRecord {
+  type: 'program'
+  /** The code. */
+  text: string
+  guest: GuestSettings
+  limits: Record<'timeout' | 'grace' | 'wallTimeout' | 'memoryLimit' | 'journalLimit' | 'keepFor', number> & {
+    countHostWaits: boolean
+  }
+}
+
+/** The packet is the result. */
+export type OutcomeRecord = { type: 'outcome'; rest: Omit<ExecuteResult, 'result'> } & Packet
+
+/** Stored journals hold these, so a record's meaning can never change. */
 export type JournalRecord =
   // A piece of the engine's trace.
   | { type: 'trace'; text: string }
   | { type: 'call'; call: number; digest: string }
   | ReplyRecord
   | { type: 'log'; level: LogLevel; text: string }
+  // The rest are added only to a journal that is stored.
+  | ProgramRecord
+  | { type: 'module'; name: string; kind: ModuleKind; text: string }
+  // A call is about to have its effect, or did not come to that after all.
+  | { type: 'started' | 'unstarted'; call: number }
+  | OutcomeRecord
+
+/** Where a journal ends: the run clock there, in ms, and whether that is at a call or a log line, or else at a wait. */
+export interface Mark {
+  spent: number
+  atOutput: boolean
+}
+
+export const callIdOf = (runId: string, call: number): string => `${runId}-${call}`
 
 /** In bytes: about what a record's object, its place in the list and a digest take. */
 const RECORD_COST = 96

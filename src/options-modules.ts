@@ -64,3 +64,7 @@ export function packModules(code: string, modules: Record<string, ModuleEntry>, 
     return [name, kind, value]
   })
 }
+
+/** A program that says neither word cannot load a module, so it is spared their journey to the worker. */
+export const modulesFor = (code: string, modules: ModuleSpec[]): ModuleSpec[] =>
+  /import|require/.test(code) ? modules : []

@@ -4,12 +4,15 @@ import { checkFields, isRecord, type Rules, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
 import { providerNameProblem, toolAlias } from './shared-identifier.ts'
 import type { ProviderSpec } from './shared-request.ts'
-import type { Provider } from './types.ts'
+import type { Provider, ToolAnnotations, ToolDefinition } from './types.ts'
 
-interface GrantedTool {
+export interface GrantedTool {
   name: string
   run: (args: unknown[]) => unknown
-  inputSchema: unknown
+  inputSchema?: unknown
+  /** Absent for a tool that never does. */
+  needsApproval?: ((args: unknown[]) => unknown) | undefined
+  annotations?: ToolAnnotations | undefined
 }
 
 export interface GrantedProvider {
@@ -28,12 +31,15 @@ const PROVIDER_RULES: Rules = {
 
 function grantTool(provider: string, name: string, tools: object): GrantedTool {
   const tool = (tools as Record<string, unknown>)[name]
-  if (typeof tool === 'function')
-    return { name, run: (args) => Reflect.apply(tool, tools, args), inputSchema: undefined }
-  const { execute, inputSchema } = (tool ?? {}) as { execute?: unknown; inputSchema?: unknown }
+  if (typeof tool === 'function') return { name, run: (args) => Reflect.apply(tool, tools, args) }
+  const { execute, inputSchema, needsApproval: needs, annotations } = (tool ?? {}) as Partial<ToolDefinition>
   if (typeof execute !== 'function')
     throw invalid(`The tool ${provider}.${name} must be a function, or an object with an execute function.`)
-  return { name, run: (args) => Reflect.apply(execute, tool, args), inputSchema }
+  if (needs && needs !== true && typeof needs !== 'function')
+    throw invalid(`The needsApproval of the tool ${provider}.${name} must be true, false or a function.`)
+  const ask = (args: unknown[]): unknown => (typeof needs === 'function' ? Reflect.apply(needs, tool, args) : true)
+  const needsApproval = needs ? ask : undefined
+  return { name, run: (args) => Reflect.apply(execute, tool, args), inputSchema, needsApproval, annotations }
 }
 
 function grantProvider(provider: Provider): GrantedProvider {

@@ -19,7 +19,7 @@ export interface OutboundClient {
 
 export interface Outbound {
   mode: 'none' | 'native' | 'function'
-  open: () => OutboundClient
+  open: (payloadLimit: number) => OutboundClient
 }
 
 type Send = (request: RequestWire, read: BodyReader, signal: AbortSignal) => Promise<ResponseWire>
@@ -53,11 +53,11 @@ function overNetwork(policy: HostPolicy, limit: number): OutboundClient {
 }
 
 /** Throws an `invalid` fault for a bad setting. */
-export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: number): Outbound {
+export function resolveOutbound(setting: RunOptions['outbound']): Outbound {
   if (!setting) return DISABLED
   if (typeof setting !== 'function') {
     const policy = setting === 'native' ? PUBLIC_ONLY : listedHosts(setting)
-    return { mode: 'native', open: () => overNetwork(policy, payloadLimit) }
+    return { mode: 'native', open: (payloadLimit) => overNetwork(policy, payloadLimit) }
   }
   const send: Send = async ({ url, ...init }, read, signal) => {
     const request = new Request(url, { ...init, signal } as RequestInit)
@@ -65,5 +65,5 @@ export function resolveOutbound(setting: RunOptions['outbound'], payloadLimit: n
     signal.addEventListener('abort', () => request)
     return responseToWire(await setting(request), url, read, signal)
   }
-  return { mode: 'function', open: () => guard(send, payloadLimit) }
+  return { mode: 'function', open: (payloadLimit) => guard(send, payloadLimit) }
 }

@@ -91,6 +91,8 @@ export const TELLS = {
   start: message({ settings: string, readings: of<ArrayBuffer | undefined>() }),
   reply: message({ call: number, form: of<ReplyForm>(), ...packet }, 'order'),
   tick: message({ due: number, last: boolean }, 'value'),
+  /** The run was suspended for `stoodStill` ms, and now has another `outbound`. */
+  resume: message({ stoodStill: number, canFetch: boolean }, 'value'),
   /** `fault` is JSON, or empty. */
   imported: message({ name: string, namespace: of<unknown>(), fault: string }, 'order'),
   invoke: message(packet),

@@ -22,6 +22,11 @@ export type ErrorCode =
   | 'CLOSED'
   | 'HANDLES_CLOSED'
   | 'HANDLE_NOT_FOUND'
+  | 'SUSPENDED'
+  | 'RUN_NOT_FOUND'
+  | 'CONFLICT'
+  | 'REPLAY_FAILED'
+  | 'STORE_FAILED'
 
 /** A failure as data: the form in which it crosses a wall, and in which our own code throws it. */
 export interface Fault {
@@ -57,6 +62,11 @@ const NAMES: Record<ErrorCode, string> = {
   CLOSED: 'SandboxClosedError',
   HANDLES_CLOSED: 'HandlesClosedError',
   HANDLE_NOT_FOUND: 'HandleNotFoundError',
+  SUSPENDED: 'RunSuspendedError',
+  RUN_NOT_FOUND: 'RunNotFoundError',
+  CONFLICT: 'RunConflictError',
+  REPLAY_FAILED: 'ReplayFailedError',
+  STORE_FAILED: 'StoreFailedError',
 }
 
 export const COMPLETED_MESSAGE = 'Execution has already completed.'

@@ -12,8 +12,11 @@ export type LogLevel = 'log' | 'warn' | 'error'
 export const CALL_KINDS = ['tool', 'fetch'] as const
 export type CallKind = (typeof CALL_KINDS)[number]
 
-/** An envelope is `{ result }` or `{ error }`, and what is thrown is an `ErrorInfo`. */
-export type ReplyForm = 'value' | 'envelope' | 'thrown'
+/**
+ * An envelope is `{ result }` or `{ error }`, and what is thrown is an `ErrorInfo`. A call that is held waits for a
+ * decision, and gives up its place among those in flight; its real reply comes later.
+ */
+export type ReplyForm = 'value' | 'envelope' | 'thrown' | 'held'
 export type Reply = Packet & { form: ReplyForm }
 
 /** How to bring a program back to where it was. The replies that it had follow as messages of their own. */

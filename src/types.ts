@@ -24,6 +24,32 @@ export interface ToolDefinition {
   inputSchema?: object | undefined
   /** Describes the answer, which is not validated. */
   outputSchema?: object | undefined
+  /** Whether a call wants a person's approval, or a function of the validated input that says so. With no `approve` at all, such a call is denied. */
+  // biome-ignore lint/suspicious/noExplicitAny: a tool declares its own parameters
+  needsApproval?: boolean | ((...args: any[]) => boolean | PromiseLike<boolean>) | undefined
+  /** Hints for `approve`. The sandbox itself does not act on them. */
+  annotations?: ToolAnnotations | undefined
+}
+
+/**
+ * MCP's hints about what a tool does.
+ *
+ * @example
+ * ```ts
+ * const lookup: ToolAnnotations = { readOnlyHint: true }
+ * ```
+ */
+export interface ToolAnnotations {
+  /** A name for people to read. */
+  title?: string | undefined
+  /** It changes nothing. */
+  readOnlyHint?: boolean | undefined
+  /** It may destroy something. */
+  destructiveHint?: boolean | undefined
+  /** Repeating a call has no further effect. */
+  idempotentHint?: boolean | undefined
+  /** It reaches beyond a closed set of things, as a web search does. */
+  openWorldHint?: boolean | undefined
 }
 
 /**
@@ -87,12 +113,46 @@ export type ModuleEntry =
 export interface ToolCall {
   /** Names the run in every guard, observer and tool. */
   runId: string
+  /** Unique everywhere and the same in every replay, so it serves as an idempotency key. */
+  callId: string
   /** The provider's name. */
   provider: string
   /** The tool's name as it was granted, whichever spelling the program used. */
   tool: string
   /** The arguments, after validation. */
   args: unknown[]
+  /** What the tool's `needsApproval` says of this call. */
+  needsApproval: boolean
+  /** The tool's, if it has any. */
+  annotations?: ToolAnnotations | undefined
+}
+
+/**
+ * The answer to a call that waits: `true` lets it run, and anything else denies it, with a reason that the program reads.
+ *
+ * @example
+ * ```ts
+ * const decision: Decision = { deny: 'Refunds over 500 need a manager.' }
+ * ```
+ */
+export type Decision = boolean | { deny: string }
+
+/**
+ * A run that waits for decisions, which {@link Sandbox.resume} brings.
+ *
+ * @example
+ * ```ts
+ * const approveAll = ({ runId, pending }: Suspended): ResumeRequest => ({
+ *   runId,
+ *   decisions: Object.fromEntries(pending.map(({ callId }) => [callId, true])),
+ * })
+ * ```
+ */
+export interface Suspended {
+  /** Names the run in its store. */
+  runId: string
+  /** The calls that wait, in the order the program made them. */
+  pending: Pick<ToolCall, 'callId' | 'provider' | 'tool' | 'args'>[]
 }
 
 /**
@@ -103,7 +163,7 @@ export interface ToolCall {
  * const label = ({ provider, tool }: ToolContext) => `${provider}.${tool}`
  * ```
  */
-export interface ToolContext extends Omit<ToolCall, 'args'> {
+export interface ToolContext extends Pick<ToolCall, 'runId' | 'callId' | 'provider' | 'tool'> {
   /** Aborts when the run or invocation ends, however it ends. */
   readonly signal: AbortSignal
 }
@@ -137,8 +197,11 @@ export interface RunOptions {
   providers?: readonly Provider[] | undefined
   /** Serves the providers that have no `tools`. Answers the JSON of `{ result }` or `{ error }`. */
   dispatch?: ((provider: string, tool: string, argsJson: string) => string | Promise<string>) | undefined
-  /** Asked before each tool call. Anything but `true` denies it, as a catchable `ToolDeniedError`. */
-  approve?: ((call: ToolCall) => boolean | Promise<boolean>) | undefined
+  /**
+   * Asked before each tool call. `true` lets it run and `'suspend'` has it wait for {@link Sandbox.resume}. Anything else
+   * denies it, as a catchable `ToolDeniedError`.
+   */
+  approve?: ((call: ToolCall) => Decision | 'suspend' | Promise<Decision | 'suspend'>) | undefined
   /** What the program may import or require, by name. Default: nothing. */
   modules?: Record<string, ModuleEntry> | undefined
   /** What `fetch` reaches: nothing (the default), public addresses, these hosts, or your own function. */
@@ -165,19 +228,21 @@ export interface RunOptions {
   /** Tool calls plus fetches in one run or invocation. Default: 100,000. */
   callLimit?: number | undefined
   /**
-   * Bytes of the run's journal, from which it is recovered if its worker dies. Past it the run goes on without one, and
+   * Bytes of the run's journal, from which it is recovered or resumed. Past it the run goes on without one, and
    * `0` keeps none. A sandbox holds four times its own value in all. Default: 64 MiB.
    */
   journalLimit?: number | undefined
+  /** Milliseconds for which a stored run lasts after its last use, or `Infinity`. Default: 7 days. */
+  keepFor?: number | undefined
   /** `'string'` joins `String(argument)`s, and only `log`, `warn` and `error` write. Default: `'inspect'`. */
   consoleFormat?: 'inspect' | 'string' | undefined
   /** Hears each line as it is written. */
   onLog?: ((event: LogLine & { runId: string }) => unknown) | undefined
-  /** Hears each tool call as it settles. `error` is the message of a failure or a refusal. */
-  onToolCall?: ((event: ToolCall & { durationMs: number; error?: string }) => unknown) | undefined
+  /** Hears each tool call as it settles. `error` is the message of a failure or a refusal, and `cause` what your tool or guard threw. */
+  onToolCall?: ((event: ToolCall & { durationMs: number; error?: string; cause?: unknown }) => unknown) | undefined
   /** Hears when the run starts waiting on the caller, and when its last such wait ends. */
   onHostWaitChanged?: ((event: { runId: string; waiting: boolean }) => unknown) | undefined
-  /** Hears once for each call of `execute`. */
+  /** Hears once for each call of `execute` or `resume`. */
   onExecutionSettled?:
     | ((event: { runId: string; durationMs: number; outcome: 'success' | 'error' }) => unknown)
     | undefined
@@ -204,6 +269,8 @@ export interface SandboxOptions extends RunOptions {
   handlesIdleTimeout?: number | undefined
   /** The Node 24+ binary for the workers. Default: this Node, or under Bun the `node` on PATH. */
   nodePath?: string | undefined
+  /** Where suspended runs are kept. Default: this sandbox's memory. */
+  store?: Store | undefined
 }
 
 /**
@@ -221,6 +288,24 @@ export interface ExecuteRequest extends RunOptions {
   signal?: AbortSignal | undefined
   /** Keeps the isolate alive if the program returns a fetch handler. */
   retainHandles?: boolean | undefined
+}
+
+/**
+ * A suspended run, and what it is granted from now on. Its code and its limits stay as they were, `wallTimeout` and
+ * `keepFor` apart.
+ *
+ * @example
+ * ```ts
+ * const refuse = (runId: string, callId: string): ResumeRequest => ({ runId, decisions: { [callId]: false } })
+ * ```
+ */
+export interface ResumeRequest extends RunOptions {
+  /** From the outcome's `suspended`. */
+  runId: string
+  /** By `callId`. A call without one stays pending. */
+  decisions?: Record<string, Decision> | undefined
+  /** Ends the run as `ABORTED`. */
+  signal?: AbortSignal | undefined
 }
 
 /**
@@ -245,7 +330,7 @@ export interface Failure {
 }
 
 /**
- * How a run ended. It failed exactly when `error` and `failure` are present.
+ * How a run ended. It failed exactly when `error` and `failure` are present, and a suspended run counts as failed.
  *
  * @example
  * ```ts
@@ -253,8 +338,22 @@ export interface Failure {
  * ```
  */
 export type ExecuteResult =
-  | { result: unknown; logs: LogLine[]; executionId?: string; error?: undefined; failure?: undefined }
-  | { result: undefined; logs: LogLine[]; executionId?: undefined; error: string; failure: Failure }
+  | {
+      result: unknown
+      logs: LogLine[]
+      executionId?: string
+      error?: undefined
+      failure?: undefined
+      suspended?: undefined
+    }
+  | {
+      result: undefined
+      logs: LogLine[]
+      executionId?: undefined
+      error: string
+      failure: Failure
+      suspended?: Suspended
+    }
 
 /**
  * One call of a retained handler.
@@ -305,6 +404,8 @@ export interface SandboxStats {
 export interface Sandbox extends AsyncDisposable {
   /** Runs one program in an isolate that no other run has touched. Never rejects. */
   execute: (request: ExecuteRequest) => Promise<ExecuteResult>
+  /** Goes on with a suspended run, in any process that has its store. Answers as `execute` does, and never rejects. */
+  resume: (request: ResumeRequest) => Promise<ExecuteResult>
   /** Calls a retained handler. Rejects with an error that has a `code`. */
   invoke: (request: InvokeRequest) => Promise<Response>
   /** Ends one retained execution. An unknown id is no error. */

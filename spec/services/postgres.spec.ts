@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto'
 import { after, describe, it } from 'node:test'
 import pg from 'pg'
 import { postgresStore } from '../../src/postgres.ts'
+import { resumeSuite } from '../resume-suite.ts'
 import { killWriter, raceProcesses, STORED_KEYS } from '../store-databases.ts'
 import { bytes, earlier, later, storeSuite, texts } from '../store-suite.ts'
 import { until } from '../support.ts'
@@ -20,6 +21,7 @@ const rowCounts = (table) =>
   firstValue(`SELECT (SELECT count(*) FROM ${table}) || ',' || (SELECT count(*) FROM ${table}_entries)`)
 
 storeSuite('The PostgreSQL store', () => postgresStore(pool))
+for (const isolation of ['process', 'inline']) resumeSuite('A run in PostgreSQL', () => postgresStore(pool), isolation)
 
 const unusual = newPool({
   options: '-c default_transaction_isolation=serializable -c bytea_output=escape',

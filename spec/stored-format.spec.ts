@@ -1,0 +1,33 @@
+// What users have stored must open in every later release. Add to spec/journals, and never change what is there.
+import assert from 'node:assert/strict'
+import { readdirSync, readFileSync } from 'node:fs'
+import { describe, it } from 'node:test'
+import { sqliteStore } from '../src/sqlite.ts'
+import { useSandbox } from './support.ts'
+import { openBank } from './suspending.ts'
+
+const folder = new URL('journals/', import.meta.url)
+const names = readdirSync(folder)
+
+it('has stored runs of every kind', () => {
+  for (const kind of ['timers', 'fetch', 'imports', 'crypto', 'races', 'resumed', 'interrupted', 'ended'])
+    assert.ok(names.includes(`v1-${kind}-node24.json`) && names.includes(`v1-${kind}-node26.json`), kind)
+})
+
+for (const isolation of ['process', 'inline']) {
+  describe(`A stored run (${isolation})`, () => {
+    const store = sqliteStore(':memory:')
+    const { sandbox } = useSandbox({ isolation, store })
+
+    for (const name of names) {
+      it(`resumes from ${name}`, async () => {
+        const { request, result, logs, paysOnResume, entries } = JSON.parse(readFileSync(new URL(name, folder), 'utf8'))
+        for (const [at, entry] of entries.entries())
+          await store.append(request.runId, at, Buffer.from(entry, 'base64'), Date.now() + 600_000)
+        const { made, grant } = openBank()
+        assert.deepEqual(await sandbox.resume({ ...request, ...grant }), { result, logs })
+        assert.deepEqual(made, paysOnResume ? [`pay ${result}`] : [])
+      })
+    }
+  })
+}

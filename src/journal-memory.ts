@@ -1,0 +1,68 @@
+// The default store: the sandbox's own memory, which it shares with the journals of the runs under way.
+import type { Store } from './types.ts'
+
+/** In ms. */
+const SWEEP_EVERY = 60_000
+
+export interface MemoryStore extends Store {
+  /** In bytes. */
+  size: () => number
+  /** The run has ended. Its outcome is kept only while there is room. */
+  markEnded: (id: string) => void
+  /** Forgets what has expired, or else the run that ended first. Returns false if there is neither. */
+  evict: () => boolean
+}
+
+/** `onGrowth` is called after each append. */
+export function createMemoryStore(onGrowth: () => void): MemoryStore {
+  const kept = new Map<string, { entries: Uint8Array[]; size: number; expiresAt: number }>()
+  const ended = new Set<string>()
+  let size = 0
+  let firstExpiry = Infinity
+  let sweptAt = 0
+
+  function forget(id: string): void {
+    size -= kept.get(id)?.size ?? 0
+    kept.delete(id)
+    ended.delete(id)
+  }
+
+  function find(id: string): ReturnType<typeof kept.get> {
+    if ((kept.get(id)?.expiresAt ?? Infinity) <= Date.now()) forget(id)
+    return kept.get(id)
+  }
+
+  function sweep(): void {
+    if (Date.now() < firstExpiry) return
+    sweptAt = Date.now()
+    firstExpiry = Infinity
+    for (const id of kept.keys()) firstExpiry = Math.min(firstExpiry, find(id)?.expiresAt ?? Infinity)
+  }
+
+  return {
+    read: async (id) => (find(id)?.entries ?? []).map((entry) => entry.slice()),
+    async append(id, at, entry, expiresAt) {
+      if (Date.now() - sweptAt > SWEEP_EVERY) sweep()
+      const run = find(id) ?? { entries: [], size: 0, expiresAt }
+      if (run.entries.length !== at) return false
+      run.entries.push(new Uint8Array(entry))
+      run.size += entry.length
+      run.expiresAt = expiresAt
+      kept.set(id, run)
+      size += entry.length
+      firstExpiry = Math.min(firstExpiry, expiresAt)
+      onGrowth()
+      return true
+    },
+    delete: async (id) => forget(id),
+    size: () => size,
+    markEnded: (id) => void (kept.has(id) && ended.add(id)),
+    evict() {
+      const before = kept.size
+      sweep()
+      const [oldest] = ended
+      if (kept.size === before && oldest !== undefined) forget(oldest)
+      return kept.size < before
+    },
+  }
+}
