@@ -109,14 +109,15 @@ inBothModes('A run', ({ isolation, sandbox, run, result, failure }) => {
     await using own = createSandbox({ isolation, ...observers('sandbox') })
     const request = withTools({ add: (a, b) => a + b }, observers('run'))
     assert.equal((await own.execute({ code: 'console.log("a"); await tools.add(1, 2)', ...request })).result, 3)
+    const runId = heard[0][3]
+    const call = { callId: `${runId}-1`, provider: 'tools', tool: 'add', args: [1, 2], needsApproval: false }
     const expected = [
       ['onLog', { level: 'log', text: 'a' }, 'undefined'],
       ['onHostWaitChanged', { waiting: true }, 'undefined'],
-      ['onToolCall', { provider: 'tools', tool: 'add', args: [1, 2] }, 'number'],
+      ['onToolCall', call, 'number'],
       ['onHostWaitChanged', { waiting: false }, 'undefined'],
       ['onExecutionSettled', { outcome: 'success' }, 'number'],
     ]
-    const runId = heard[0][3]
     assert.deepEqual(
       heard,
       expected.flatMap(([name, event, type]) => ['sandbox', 'run'].map((who) => [who, name, event, runId, type])),
