@@ -18,6 +18,8 @@ let count = 0
 export function startClock(replayed: ArrayBuffer | undefined, onReadings: typeof handOver): void {
   past = replayed && new Doubles(replayed)
   handOver = onReadings
+  pastAt = count = 0
+  gathered = ''
 }
 
 export function flushReadings(): void {

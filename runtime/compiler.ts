@@ -3,6 +3,7 @@
 import { transform } from 'sucrase'
 import { findDynamicImports } from '../src/program-parser.ts'
 import { prepareProgram, type StripTypes } from '../src/program-prepare.ts'
+import type { Scope } from '../src/program-variables.ts'
 
 const stripTypes: StripTypes = (text) => {
   const { sourceMap } = transform(text, {
@@ -15,5 +16,5 @@ const stripTypes: StripTypes = (text) => {
   return sourceMap as unknown as ReturnType<StripTypes>
 }
 
-export const work = (job: 'program' | 'imports', text: string): unknown =>
-  job === 'program' ? prepareProgram(text, stripTypes) : findDynamicImports(text)
+export const work = (job: 'program' | 'imports', text: string, scope: Scope | undefined): unknown =>
+  job === 'program' ? prepareProgram(text, { stripTypes, scope }) : findDynamicImports(text)

@@ -7,8 +7,9 @@ import { bareList, defineProperty, hasOwn, Native } from '../src/shared-intrinsi
 import type { Report } from '../src/shared-report.ts'
 import { post, settings } from './bridge.ts'
 import { closeCalls, openCalls, overCallLimit } from './calls.ts'
-import { openConsole } from './console.ts'
+import { closeConsole, openConsole } from './console.ts'
 import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
+import { closeTimers, openTimers } from './timers.ts'
 import { takeFailures } from './unawaited.ts'
 
 const NOTHING: Packet = { text: '', bytes: undefined }
@@ -17,11 +18,22 @@ const NAMED = 200
 
 let answered = true
 let settled = false
+let assigned: { json: unknown } | undefined
 
 export function begin(): void {
   answered = false
   openCalls()
   openConsole()
+}
+
+export function beginRun(): void {
+  settled = false
+  assigned = undefined
+  begin()
+  if (!settings.inSession) return
+  openTimers()
+  // These are the calls that the last program's end cut short.
+  takeFailures()
 }
 
 /** The first answer stands. `retained` says that the isolate lives on to serve a handler. */
@@ -32,9 +44,13 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean): vo
   const failures = takeFailures()
   closeCalls(({ kind, provider, tool, onError }) => {
     if (kind === 'tool' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
-    // A later invocation may await this call, and should not hang on it.
-    if (retained) onError(new Native.Error(COMPLETED_MESSAGE))
+    // A later invocation or program may await this call, and should not hang on it.
+    if (retained || settings.inSession) onError(new Native.Error(COMPLETED_MESSAGE))
   })
+  if (settings.inSession) {
+    closeTimers()
+    closeConsole()
+  }
   const quiet = !fault && !retained && unfinishedCount === 0 && failures.length === 0
   const report: Report = { fault, retained, unfinished, unfinishedCount, failures }
   const reportText = quiet ? '' : encode(report, { what: 'The report', limit: Infinity }).text
@@ -76,7 +92,6 @@ function reportEnvelope(json: unknown): void {
 /** A program may report its own run by assigning an envelope to `__resultJson`. */
 export function installResultAccessor(): void {
   const { promise, resolve } = Promise.withResolvers<unknown>()
-  let assigned: { json: unknown } | undefined
   defineProperty(globalThis, '__resultReady', { value: promise })
   defineProperty(globalThis, '__resultJson', {
     get: () => assigned?.json,

@@ -17,6 +17,11 @@ export function openConsole(): void {
   full = false
 }
 
+export function closeConsole(): void {
+  full = true
+  indent = ''
+}
+
 /** Returns once the line has left the worker, so that no kill can lose it. */
 function send(level: LogLevel, text: string): void {
   for (let backlog = ask('log', { level, line: text }); backlog; backlog = ask('backlog', {})) pause(1)

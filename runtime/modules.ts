@@ -29,6 +29,7 @@ interface Import {
   resolve: (namespace: unknown) => void
   reject: (error: unknown) => void
   site: Site
+  settled: boolean
 }
 
 const { getOwnPropertyNames } = Object
@@ -37,6 +38,12 @@ const cache = bareRecord<Module>()
 const imports = bareRecord<Import>()
 /** What a CommonJS module threw while the engine was linking it. */
 const thrown = bareRecord<{ error: unknown }>()
+
+/** For a session's next program, whose imports the engine serves from another map. */
+export function renewModules(forget: boolean): void {
+  for (const name in imports) if (imports[name]?.settled) delete imports[name]
+  if (forget) for (const name in cache) delete cache[name]
+}
 
 export function defineFactory(name: string, factory: Factory): void {
   factories[name] = factory
@@ -118,7 +125,7 @@ export function readExport(exports: Record<string, unknown>, key: string): unkno
 export async function importModule(specifier: unknown, importer: unknown): Promise<unknown> {
   const { name } = resolve(specifier, clip(`${importer}`), importModule, false)
   if (!imports[name]) {
-    const entry = { site: captureSite(importModule) } as Import
+    const entry = { site: captureSite(importModule), settled: false } as Import
     const promise = new Native.Promise((resolve, reject) => {
       define(entry, 'resolve', resolve)
       define(entry, 'reject', reject)
@@ -133,6 +140,7 @@ export async function importModule(specifier: unknown, importer: unknown): Promi
 export function receiveImport({ name, namespace, fault: faultJson }: Takes<Tells['imported']>): void {
   const entry = imports[name]
   if (!entry) return
+  entry.settled = true
   if (!faultJson) {
     entry.resolve(namespace)
     return

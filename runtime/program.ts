@@ -4,14 +4,15 @@ import type { Packet } from '../src/shared-codec-format.ts'
 import type { RequestWire } from '../src/shared-http.ts'
 import { apply } from '../src/shared-intrinsics.ts'
 import { settings } from './bridge.ts'
-import { begin, endOfRun, fail, succeed, succeedWith } from './completion.ts'
+import { begin, beginRun, endOfRun, fail, succeed, succeedWith } from './completion.ts'
 import { load } from './loader.ts'
 
 type Program = () => Promise<unknown>
 type Handler = (request: unknown) => unknown
 
 const global = globalThis as { __invokeHandle?: unknown }
-let started = false
+let expected = false
+let programs = 0
 let handler: Handler | undefined
 
 function handlerIn(result: unknown): Handler | undefined {
@@ -22,16 +23,25 @@ function handlerIn(result: unknown): Handler | undefined {
   return typeof fetch === 'function' ? (request) => apply(fetch, result, [request]) : undefined
 }
 
+export function expectProgram(): void {
+  expected = true
+  programs++
+  beginRun()
+}
+
 export async function main(program: Program): Promise<void> {
-  if (started) return
-  started = true
+  if (!expected) return
+  expected = false
+  // One that reported its own result may still be waiting, and must not answer for a later one.
+  const own = programs
   try {
     const result = await program()
-    if (!endOfRun()) return
+    if (own !== programs || !endOfRun()) return
     handler = settings.retainHandles ? handlerIn(result) : undefined
     if (handler) succeed(undefined, '', true)
     else succeedWith(result)
   } catch (error) {
+    if (own !== programs) return
     endOfRun()
     fail(error)
   }

@@ -31,6 +31,11 @@ function seed(): void {
   seeded = true
 }
 
+/** Each of a session's programs has a seed of its own, or one would repeat the numbers of one that was rolled back. */
+export function forgetSeed(): void {
+  seeded = false
+}
+
 export function installRandom(): void {
   const random = (): number => {
     if (!seeded) seed()

@@ -27,6 +27,7 @@ let lastOrder = 0
 let lastId = 0
 let clock = 0
 let skew = 0
+let closed = false
 /** When the engine will next wake us. */
 let wakeAt = Infinity
 let report = (error: unknown): void => {
@@ -51,6 +52,17 @@ function time(floor: number = clock): number {
 /** Takes the time that a run spent suspended off its timers' clock. */
 export function discount(ms: number): void {
   skew -= ms
+}
+
+/** A session's program takes its timers with it, and what it leaves running can set no more. */
+export function closeTimers(): void {
+  while (heap[0]) remove(heap[heap.length - 1] as Timer)
+  wakeAt = Infinity
+  closed = true
+}
+
+export function openTimers(): void {
+  closed = false
 }
 
 const before = (a: Timer, b: Timer): boolean => a.due < b.due || (a.due === b.due && a.order < b.order)
@@ -127,6 +139,7 @@ function requireFunction(operation: string, callback: unknown): asserts callback
 
 function schedule(operation: string, callback: unknown, delay: unknown, args: unknown[]): number {
   requireFunction(operation, callback)
+  if (closed) return ++lastId
   const asked = Native.Number(delay)
   // As in Node, the shortest delay is 1 ms.
   const wait = asked > MAX_DELAY ? MAX_DELAY : asked > 1 ? asked | 0 : 1

@@ -23,6 +23,7 @@ Reflect.apply(receive, undefined, flatten(QUERIES, 'lifeline', {}))
 tell('start', {
   settings: JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }),
   readings: undefined,
+  forgetModules: false,
 })
 guest.__isolet.main(async () => {
   guest.console.log('')

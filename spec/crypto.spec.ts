@@ -197,13 +197,13 @@ describe("the host's half of crypto.subtle", () => {
   it('performs only the operations on its list', async () => {
     for (const operation of ['constructor', 'getPublicKey', '__proto__']) {
       const refusal = { name: 'TypeError', message: new RegExp(operation) }
-      await assert.rejects(createCryptoBridge(4096)({ operation, args: [] }), refusal)
+      await assert.rejects(createCryptoBridge()({ operation, args: [] }, 4096), refusal)
     }
   })
 
   it("does not know another execution's keys", async () => {
     const args = ['raw', new Uint8Array(16), 'AES-GCM', true, ['encrypt']]
-    const { cryptoKey } = await createCryptoBridge(4096)({ operation: 'importKey', args })
+    const { cryptoKey } = await createCryptoBridge()({ operation: 'importKey', args }, 4096)
     await assert.rejects(createCryptoBridge(4096)({ operation: 'exportKey', args: ['raw', { cryptoKey }] }), {
       name: 'TypeError',
       message: 'The provided value is not of type CryptoKey',

@@ -12,7 +12,7 @@ const subpaths = Object.keys(JSON.parse(read('package.json')).exports).flatMap(
 )
 const importsOf = (path) => ts.preProcessFile(read(path)).importedFiles.map(({ fileName }) => fileName)
 
-const CALLER = 'options|run|call|journal|pool|link|outbound|http'
+const CALLER = 'options|run|session|call|journal|pool|link|outbound|http'
 /** Which files are in each room, and what they may import: files of `src`, or packages. */
 const ROOMS = [
   ['shared-.*', 'shared-.*', ''],

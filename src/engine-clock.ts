@@ -8,6 +8,7 @@ export interface Clock {
   /** The clock is paused while it waits for any call. */
   enterWait: (call: number) => void
   leaveWait: (call: number) => void
+  leaveAll: () => void
   spent: () => number
   /** Counts on from that many ms. A clock that has not been started cannot run out. */
   start: (spent: number) => void
@@ -57,5 +58,9 @@ export function createClock(bound: number, working: () => number, onExpiry: () =
     arm(bound - from)
   }
 
-  return { enterWait, leaveWait, spent, start, stop: () => clearTimeout(timer) }
+  function leaveAll(): void {
+    for (const call of waits) leaveWait(call)
+  }
+
+  return { enterWait, leaveWait, leaveAll, spent, start, stop: () => clearTimeout(timer) }
 }

@@ -60,7 +60,7 @@ function bytesImported([format, data]: unknown[]): number {
 }
 
 /** One bridge serves one execution, one operation at a time. What it throws reaches the guest by name and message. */
-export function createCryptoBridge(payloadLimit: number): (request: unknown, subtle?: Subtle) => Promise<unknown> {
+export function createCryptoBridge(): (request: unknown, payloadLimit: number, subtle?: Subtle) => Promise<unknown> {
   const keys: webcrypto.CryptoKey[] = []
   let keyBytes = 0
 
@@ -85,7 +85,7 @@ export function createCryptoBridge(payloadLimit: number): (request: unknown, sub
     return { cryptoKey: keys.push(key) - 1, type, extractable, algorithm, usages }
   }
 
-  return async (request, subtle = plainSubtle) => {
+  return async (request, payloadLimit, subtle = plainSubtle) => {
     const { operation, args } = request as { operation: CryptoOperation; args: unknown[] }
     if (typeof operation !== 'string' || !Object.hasOwn(CRYPTO_OPERATIONS, operation))
       throw new TypeError(`crypto.subtle has no operation named ${String(operation).slice(0, 100)}.`)

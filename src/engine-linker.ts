@@ -9,15 +9,20 @@ import { describeError, fault, isFault } from './shared-errors.ts'
 type Module = IsolatedVM.Module
 type Graph = Map<string, string[]>
 
-/** Resolves to the evaluated module, or rejects with a fault. `entry` is the program, whose name is empty. */
-export type Load = (name: string, entry?: Module) => Promise<Module>
+export interface Linker {
+  /** Resolves to the evaluated module, or rejects with a fault. `entry` is the program, whose name is empty. */
+  load: (name: string, entry?: Module) => Promise<Module>
+  /** For a session's next program, which may try again what has failed. With `forget`, it loads everything anew. */
+  renew: (forget: boolean) => void
+}
 
-export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules): Load {
+export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules): Linker {
   // Promises, not modules: both sides of a diamond ask for the shared one before it is compiled.
   const compiled = new Map<string, Promise<Module>>()
   // Holds every module for the whole run, since the addon must not collect one while the isolate is at work.
   const names = new Map<Module, string>()
   const linked = new Set<string>()
+  const loaded = new Set<string>()
   let queue: Promise<unknown> = Promise.resolve()
 
   function moduleOf(name: string, entry?: Module): Promise<Module> {
@@ -103,11 +108,24 @@ export function createLinker({ context }: Realm, inbox: Inbox, modules: Modules)
     return module
   }
 
-  return async (name, entry) => {
+  async function load(name: string, entry?: Module): Promise<Module> {
     const graph: Graph = new Map()
     if (entry) moduleOf(name, entry)
     await explore(name, graph)
     if ([...graph.keys()].some((each) => modules.kindOf(each) === 'cjs')) await runCommonJs(name, graph)
-    return evaluate(name, name)
+    const module = await evaluate(name, name)
+    for (const each of graph.keys()) if (each) loaded.add(each)
+    return module
   }
+
+  function renew(forget: boolean): void {
+    if (forget) loaded.clear()
+    for (const name of compiled.keys()) {
+      if (loaded.has(name)) continue
+      compiled.delete(name)
+      linked.delete(name)
+    }
+  }
+
+  return { load, renew }
 }

@@ -19,19 +19,34 @@ export interface Modules {
   sourceOf: (name: string) => string | undefined
   /** Hands the guest every CommonJS module as a function, since `require` cannot wait for one. */
   defineCommonJs: () => Promise<unknown>
+  usesCommonJs: () => boolean
+  isOutdatedBy: (specs: ModuleSpec[]) => boolean
+  /** Takes the map of a session's next program. With `forget`, nothing counts as loaded any more. */
+  renew: (specs: ModuleSpec[], forget: boolean) => void
   /** For a CommonJS module this runs it, to learn its exports. Throws a fault. */
   compile: (name: string) => Promise<IsolatedVM.Module>
 }
 
 export type Recorded = (fields: Takes<Asks['resolve']>, resolve: () => Resolution) => Resolution
 
+interface Entry {
+  kind: ModuleKind
+  source: string
+}
+
 const quote = JSON.stringify
+const entriesOf = (specs: ModuleSpec[]): Map<string, Entry> =>
+  new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
 
 /** `recorded` stands around each resolution, which a replay with another module map must get again. */
-export function createModules(guest: Guest, inbox: Inbox, specs: ModuleSpec[], recorded: Recorded): Modules {
+export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], recorded: Recorded): Modules {
   const { isolate, context } = guest
-  const entries = new Map(specs.map(([name, kind, source]) => [name, { kind, source }]))
-  const allowance = parseAllowance()
+  let entries = entriesOf(first)
+  let allowance = parseAllowance()
+  /** As they read when they were first asked for. */
+  const used = new Map<string, Entry | undefined>()
+  /** The source of each CommonJS module that the guest has been handed. Absent until it has needed one. */
+  let handed: Map<string, string> | undefined
   /** The messages of the CommonJS modules that do not parse. */
   const unparsed = new Set<string>()
   const exported = new Map<string, Promise<string[] | Fault>>()
@@ -72,9 +87,10 @@ export function createModules(guest: Guest, inbox: Inbox, specs: ModuleSpec[], r
   }
 
   async function defineAll(): Promise<void> {
-    const definitions = await Promise.all(
-      specs.flatMap(([name, kind, source]) => (kind === 'cjs' ? prepare(name, source) : [])),
-    )
+    handed ??= new Map()
+    const fresh = [...entries].filter(([name, { kind, source }]) => kind === 'cjs' && handed?.get(name) !== source)
+    for (const [name, { source }] of fresh) handed.set(name, source)
+    const definitions = await Promise.all(fresh.map(([name, { source }]) => prepare(name, source)))
     await inbox.run(['define'], async () => {
       for (const define of definitions) define()
     })
@@ -105,7 +121,7 @@ export function createModules(guest: Guest, inbox: Inbox, specs: ModuleSpec[], r
   }
 
   async function compile(name: string): Promise<IsolatedVM.Module> {
-    const { kind, source } = entries.get(name) as { kind: ModuleKind; source: string }
+    const { kind, source } = entries.get(name) as Entry
     if (kind !== 'js') {
       const named = kind === 'cjs' ? await namedExports(name) : ''
       const facade = `const all=__isolet.exportsOf(${quote(name)},${quote(kind)});export default all;${named}`
@@ -119,11 +135,27 @@ export function createModules(guest: Guest, inbox: Inbox, specs: ModuleSpec[], r
   }
 
   return {
-    resolve: (specifier, importer, requiring) =>
-      recorded({ specifier, importer, requiring }, () => resolve(specifier, importer, requiring)),
+    resolve(specifier, importer, requiring) {
+      const found = recorded({ specifier, importer, requiring }, () => resolve(specifier, importer, requiring))
+      if ('name' in found && !used.has(found.name)) used.set(found.name, entries.get(found.name))
+      return found
+    },
     kindOf: (name) => entries.get(name)?.kind,
     sourceOf: (name) => entries.get(name)?.source,
     defineCommonJs,
+    usesCommonJs: () => handed !== undefined,
+    isOutdatedBy: (specs) =>
+      specs.some(([name, kind, source]) => {
+        const old = used.get(name)
+        return old && (old.kind !== kind || old.source !== source)
+      }),
+    renew(specs, forget) {
+      entries = entriesOf(specs)
+      allowance = parseAllowance()
+      defined = undefined
+      exported.clear()
+      if (forget) used.clear()
+    },
     compile,
   }
 }

@@ -1,14 +1,20 @@
 // Places a fault in the text the caller sent, and keeps only the frames that the caller can act on.
-import { ENTRY_ORIGIN } from './engine-wrapper.ts'
 import { normalizeText, offsetAt, originalOffset, type Position, positionAt } from './program-positions.ts'
 import type { Program } from './program-prepare.ts'
 import { describeError, type Fault, fault, invalid } from './shared-errors.ts'
+import { SHADOW } from './shared-identifier.ts'
 import { MAX_TEXT } from './shared-limits.ts'
 
-const FRAME = /^ +at (async )?(?:(.*?) \()?(program\.js|\.\/.*):(\d+):(\d+)\)?$/
+const FRAME = /^ +at (async )?(?:(.*?) \()?(program(?:-(\d+))?\.js|\.\/.*):(\d+):(\d+)\)?$/
 /** The text is the guest's, so the work spent on it is bounded. */
 const MAX_FRAMES = 40
 const MAX_FRAME_LENGTH = 500
+
+/** The text that was sent, and what was made of it. */
+export interface Source {
+  code: string
+  program: Program
+}
 
 export const positionIn = (code: string, offset: number): Position => positionAt(normalizeText(code), offset)
 
@@ -21,19 +27,26 @@ function mapPosition(code: string, program: Program, position: Position): Positi
   return original > text.length ? undefined : positionAt(text, original)
 }
 
-/** `fault.stack` holds raw frames. */
-export function locate({ stack = '', ...thrown }: Fault, code: string, program: Program | undefined): Fault {
+/** `fault.stack` holds raw frames. `sources` has the programs by number, of which `current` has just failed. */
+export function locate({ stack = '', ...raised }: Fault, current: number, sources: ReadonlyMap<number, Source>): Fault {
+  const thrown = { ...raised, message: raised.message.replaceAll(SHADOW, '') }
   const frames: string[] = []
   let first: Position | undefined
   for (const raw of stack.split('\n', MAX_FRAMES)) {
-    const [, async = '', name = '', file, line, column] = (raw.length < MAX_FRAME_LENGTH && FRAME.exec(raw)) || []
-    if (!file || name.includes('eval at ')) continue
+    const [, async = '', label = '', file, numeral = 1, line, column] =
+      (raw.length < MAX_FRAME_LENGTH && FRAME.exec(raw)) || []
+    if (!file || label.includes('eval at ')) continue
     const given = { line: Number(line), column: Number(column) }
-    const own = file === ENTRY_ORIGIN.filename
-    const position = own ? program && mapPosition(code, program, given) : given
-    if (!position) continue
-    if (own) first ??= position
-    const place = `${file}:${position.line}:${position.column}`
+    const number = file.startsWith('./') ? undefined : Number(numeral)
+    const source = number === undefined ? undefined : sources.get(number)
+    const position = number === undefined ? given : source && mapPosition(source.code, source.program, given)
+    // A program from long ago may have been forgotten.
+    const forgotten = number !== undefined && number < current && !source
+    if (!position && !forgotten) continue
+    if (number === current) first ??= position
+    const where = number === undefined ? file : number === current ? 'program.js' : `earlier program ${number}`
+    const place = position ? `${where}:${position.line}:${position.column}` : where
+    const name = label.replaceAll(SHADOW, '')
     frames.push(`    at ${async}${name && !name.includes('$__') ? `${name} (${place})` : place}`)
   }
   if (frames.length === 0) return thrown
@@ -43,7 +56,7 @@ export function locate({ stack = '', ...thrown }: Fault, code: string, program: 
 /** V8 refused source that acorn accepted: the program's newest syntax, or else a provider's source. */
 export function entrySyntaxFault(error: unknown, code: string, program: Program): Fault {
   const { message } = describeError(error)
-  const [suffix = '', line, column] = / \[program\.js:(\d+):(\d+)\]$/.exec(message) ?? []
+  const [suffix = '', line, column] = / \[program(?:-\d+)?\.js:(\d+):(\d+)\]$/.exec(message) ?? []
   const reason = message.slice(0, message.length - suffix.length)
   const position = suffix ? mapPosition(code, program, { line: Number(line), column: Number(column) }) : undefined
   if (suffix && !position) return invalid(`A provider's prelude or proxySource does not parse: ${reason}.`)

@@ -2,7 +2,7 @@
 import type { Inbox } from './engine-inbox.ts'
 import type { Asks, Serves } from './shared-bridge.ts'
 
-interface Timers {
+export interface Timers {
   wake: Serves<Asks>['wake']
   /** Called when a replay is over. Until then the ticks came from the trace, so no wake-up was set. */
   rearm: () => void

@@ -23,6 +23,8 @@ export interface Past {
 }
 
 export interface Trace {
+  /** Starts on a program. Each has a trace of its own. */
+  begin: (traced: boolean, past: Past) => void
   note: (entry: Entry) => void
   /** `readings` is a list of numbers, joined by commas. */
   noteReadings: (readings: string) => void
@@ -67,8 +69,9 @@ export function readPast(pieces: string[]): Past {
   return past
 }
 
-export function createTrace(traced: boolean, { answers }: Past, onAbandoned: () => void): Trace {
-  let recording = traced
+export function createTrace(onAbandoned: () => void): Trace {
+  let answers: Past['answers']
+  let recording = false
   let pieces: string[] = []
   let open = ''
   let remembered = 0
@@ -96,6 +99,12 @@ export function createTrace(traced: boolean, { answers }: Past, onAbandoned: () 
   }
 
   return {
+    begin(traced, past) {
+      stop()
+      recording = traced
+      answers = past.answers
+      remembered = 0
+    },
     note: (entry) => void (recording && add(JSON.stringify(entry))),
     noteReadings: (readings) => add(`["clock",${readings}]`),
     recall: (question) => answers.get(question),

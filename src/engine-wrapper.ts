@@ -4,8 +4,11 @@ import { IMPORT_CALL } from './program-body.ts'
 import type { Program } from './program-prepare.ts'
 import type { ProviderSpec } from './shared-request.ts'
 
-/** Our first line comes before the program's, and the offset hides it. */
-export const ENTRY_ORIGIN = { filename: 'program.js', lineOffset: -1 }
+/** Our first line comes before the program's, and the offset hides it. A session's programs count from 1. */
+export const entryOrigin = (number: number): { filename: string; lineOffset: number } => ({
+  filename: number === 1 ? 'program.js' : `program-${number}.js`,
+  lineOffset: -1,
+})
 
 export const importCall = (importer: string): string =>
   `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`

@@ -4,6 +4,8 @@ import { type JournalRecord, sizeOf } from './journal-records.ts'
 
 /** A sandbox holds this many times its `journalLimit`. */
 const JOURNALS_HELD = 4
+/** Bytes that a sandbox which keeps no journals has for noting which sessions exist. */
+const BARE_NOTES = 1024 * 1024
 
 export interface Journal {
   /** Absent once the journal has been dropped. */
@@ -14,41 +16,67 @@ export interface Journal {
   whyDropped: () => string | undefined
 }
 
+/** What a run brings with it. That counts against its limit, but is a store's to hold. */
+export interface Inherited {
+  /** A resumed run's own records. */
+  records?: JournalRecord[] | undefined
+  /** In bytes: what its session has stored. */
+  used?: number | undefined
+}
+
 export interface Budget {
-  /** `stored` is what a resumed run has so far. It counts against the run's limit, but is its store's to hold. */
-  open: (limit: number, stored?: JournalRecord[]) => Journal
+  open: (limit: number, inherited: Inherited) => Journal
   memoryStore: MemoryStore
+  /** Completes "There is no journal, because". */
+  whyFull: string
 }
 
 interface Charge {
   size: number
-  resumed: boolean
+  /** It is neither resumed nor in a session, and so has the least to lose. */
+  plain: boolean
 }
 
-/** A resumed run has more to lose than a plain one. Among equals, the largest goes first. */
-const goesFirst = (a: Charge, b: Charge): boolean => (a.resumed === b.resumed ? a.size > b.size : b.resumed)
+const goesFirst = (a: Charge, b: Charge): boolean => (a.plain === b.plain ? a.size > b.size : a.plain)
+
+export const pastLimit = (limit: number): string =>
+  limit === 0 ? 'its journalLimit is 0' : `it passed its journalLimit of ${limit} bytes`
 
 export function createBudget(sandboxLimit: number): Budget {
   const capacity = JOURNALS_HELD * sandboxLimit
+  const whyFull = `the sandbox's journals together passed ${JOURNALS_HELD} times its journalLimit of ${sandboxLimit} bytes`
   const memoryStore = createMemoryStore(makeRoom)
   /** Only the journals that have grown, which most never do. */
   const charges = new Map<Journal, Charge>()
   let total = 0
+  let makingRoom = false
 
-  function makeRoom(): void {
-    while (total + memoryStore.size() > capacity) {
-      if (memoryStore.evict()) continue
-      if (charges.size === 0) return
-      const [journal] = [...charges].reduce((first, each) => (goesFirst(each[1], first[1]) ? each : first))
-      journal.drop(
-        `the sandbox's journals together passed ${JOURNALS_HELD} times its journalLimit of ${sandboxLimit} bytes`,
-      )
-    }
+  /** Returns false if nothing can give way. */
+  function shedOne(): boolean {
+    if (memoryStore.evict()) return true
+    const [journal, charge] = [...charges].reduce<[Journal?, Charge?]>(
+      (first, each) => (!first[1] || goesFirst(each[1], first[1]) ? each : first),
+      [],
+    )
+    if (!charge?.plain && memoryStore.evictIdle()) return true
+    journal?.drop(whyFull)
+    return journal !== undefined
   }
 
-  function open(limit: number, stored: JournalRecord[] = []): Journal {
-    const room = stored.reduce((left, record) => left - sizeOf(record), limit)
-    const charge: Charge = { size: 0, resumed: stored.length > 0 }
+  function makeRoom(): void {
+    // A session that gives way writes to the store.
+    if (makingRoom) return
+    makingRoom = true
+    // Left to fill the whole, idle sessions would cost every plain run its journal.
+    while (memoryStore.size() > Math.max(capacity - sandboxLimit, sandboxLimit ? 0 : BARE_NOTES))
+      if (!memoryStore.evict() && !memoryStore.evictIdle()) break
+    while (total > 0 && total + memoryStore.size() > capacity) if (!shedOne()) break
+    makingRoom = false
+  }
+
+  function open(limit: number, { records: stored = [], used }: Inherited): Journal {
+    const room = stored.reduce((left, record) => left - sizeOf(record), limit - (used ?? 0))
+    const charge: Charge = { size: 0, plain: stored.length === 0 && used === undefined }
     let records: JournalRecord[] | undefined = stored
     let dropped: string | undefined
     const journal: Journal = {
@@ -60,7 +88,7 @@ export function createBudget(sandboxLimit: number): Budget {
         if (charge.size === 0) charges.set(journal, charge)
         charge.size += size
         total += size
-        if (charge.size > room) journal.drop(`it passed its journalLimit of ${limit} bytes`)
+        if (charge.size > room) journal.drop(pastLimit(limit))
         else makeRoom()
       },
       drop(why) {
@@ -70,9 +98,9 @@ export function createBudget(sandboxLimit: number): Budget {
       },
       whyDropped: () => dropped,
     }
-    if (limit === 0) journal.drop('its journalLimit is 0')
+    if (limit === 0) journal.drop(pastLimit(0))
     return journal
   }
 
-  return { open, memoryStore }
+  return { open, memoryStore, whyFull }
 }

@@ -15,11 +15,12 @@ export interface Entry {
   time: number
   /** Until when, in epoch ms, its writer has the run. 0 if it has let go. */
   lease: number
-  /** Tells one resume's entries from another's. */
+  /** Tells one writer's entries from another's. */
   writer: string
   /** Why the journal is no longer whole, if it is not. */
   dropped?: string | undefined
-  mark: Mark
+  /** A run's entries have one. */
+  mark?: Mark
   records: JournalRecord[]
 }
 

@@ -1,6 +1,6 @@
 // What a run's stored entries say of it.
 import { decodeEntry, type Entry } from './journal-format.ts'
-import type { JournalRecord, OutcomeRecord, ProgramRecord } from './journal-records.ts'
+import type { JournalRecord, Mark, OutcomeRecord, ProgramRecord } from './journal-records.ts'
 import { decode } from './shared-codec-decode.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { ModuleSpec } from './shared-request.ts'
@@ -15,7 +15,7 @@ export interface OpenCall {
 
 export interface StoredRun {
   entryCount: number
-  last: Entry
+  last: Entry & { mark: Mark }
   records: JournalRecord[]
   program: ProgramRecord
   modules: ModuleSpec[]
@@ -38,7 +38,7 @@ function readRun(runId: string, stored: Uint8Array[]): StoredRun {
   const records = entries.flatMap((entry) => entry.records)
   const program = records.find((record) => record.type === 'program')
   if (!program) throw new Error('its journal holds no program')
-  const last = entries.at(-1) as Entry
+  const last = entries.at(-1) as StoredRun['last']
   const run: StoredRun = {
     entryCount: entries.length,
     last,

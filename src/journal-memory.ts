@@ -11,12 +11,17 @@ export interface MemoryStore extends Store {
   markEnded: (id: string) => void
   /** Forgets what has expired, or else the run that ended first. Returns false if there is neither. */
   evict: () => boolean
+  /** Until its next append, the id may be made to give way, which `giveWay` sees to. */
+  markIdle: (id: string, giveWay: () => void) => void
+  /** Has the longest idle give way. Returns false if none is. */
+  evictIdle: () => boolean
 }
 
 /** `onGrowth` is called after each append. */
 export function createMemoryStore(onGrowth: () => void): MemoryStore {
   const kept = new Map<string, { entries: Uint8Array[]; size: number; expiresAt: number }>()
   const ended = new Set<string>()
+  const idle = new Map<string, () => void>()
   let size = 0
   let firstExpiry = Infinity
   let sweptAt = 0
@@ -25,6 +30,7 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
     size -= kept.get(id)?.size ?? 0
     kept.delete(id)
     ended.delete(id)
+    idle.delete(id)
   }
 
   function find(id: string): ReturnType<typeof kept.get> {
@@ -49,6 +55,7 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
       run.size += entry.length
       run.expiresAt = expiresAt
       kept.set(id, run)
+      idle.delete(id)
       size += entry.length
       firstExpiry = Math.min(firstExpiry, expiresAt)
       onGrowth()
@@ -57,6 +64,14 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
     delete: async (id) => forget(id),
     size: () => size,
     markEnded: (id) => void (kept.has(id) && ended.add(id)),
+    markIdle: (id, giveWay) => void (kept.has(id) && idle.set(id, giveWay)),
+    evictIdle() {
+      const [oldest] = idle
+      if (!oldest) return false
+      idle.delete(oldest[0])
+      oldest[1]()
+      return true
+    },
     evict() {
       const before = kept.size
       sweep()

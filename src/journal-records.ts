@@ -14,6 +14,21 @@ export interface ProgramRecord {
   limits: Record<'timeout' | 'grace' | 'wallTimeout' | 'memoryLimit' | 'journalLimit' | 'keepFor', number> & {
     countHostWaits: boolean
   }
+  session?: string | undefined
+}
+
+/** One of a session's programs. The records of its own journal follow it. A key stands for a `text` record's text. */
+export interface StepRecord {
+  type: 'step'
+  runId: string
+  /** The code. */
+  text: string
+  guest: Omit<GuestSettings, 'providers'>
+  /** The key of their JSON. */
+  providers: string
+  modules: [name: string, kind: ModuleKind, key: string][]
+  memoryLimit: number
+  timeout: number
 }
 
 /** The packet is the result. */
@@ -26,12 +41,20 @@ export type JournalRecord =
   | { type: 'call'; call: number; digest: string }
   | ReplyRecord
   | { type: 'log'; level: LogLevel; text: string }
+  // A session's program has ended, after `worked` ms of computing.
+  | { type: 'done'; worked: number; threw: boolean }
   // The rest are added only to a journal that is stored.
   | ProgramRecord
   | { type: 'module'; name: string; kind: ModuleKind; text: string }
   // A call is about to have its effect, or did not come to that after all.
   | { type: 'started' | 'unstarted'; call: number }
   | OutcomeRecord
+  // These are a session's alone.
+  | { type: 'session'; log: string; until: number }
+  | { type: 'text'; key: string; text: string }
+  | StepRecord
+  // A program waits for decisions, or no longer does, or does not count after all.
+  | { type: 'suspended' | 'settled' | 'withdrawn'; runId: string }
 
 /** Where a journal ends: the run clock there, in ms, and whether that is at a call or a log line, or else at a wait. */
 export interface Mark {

@@ -12,6 +12,7 @@ const BYTES_PER_MS = 4096
 export interface RunStore {
   read: () => Promise<Uint8Array[]>
   append: (at: number, entry: Uint8Array, expiresAt: number) => Promise<boolean>
+  delete: () => Promise<void>
 }
 
 export const storeFailed = (what: string): Fault =>
@@ -49,5 +50,12 @@ export function openRunStore(store: Store, runId: string, wallTimeout: number): 
     read: () => attempt('read', 0, isEntries, () => store.read(runId)),
     append: (at, entry, expiresAt) =>
       attempt('append', entry.length, isBoolean, () => store.append(runId, at, entry, expiresAt)),
+    delete: () =>
+      attempt(
+        'delete',
+        0,
+        () => true,
+        () => store.delete(runId),
+      ),
   }
 }

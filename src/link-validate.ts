@@ -45,8 +45,11 @@ const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
   parked: (message) => isProgress(message) && isCount(message.replies),
   awake: isProgress,
   'caught-up': ({ id }) => isCount(id),
-  done: ({ id, retained, fault }) =>
-    isCount(id) && typeof retained === 'boolean' && (fault === undefined || isEngineFault(fault)),
+  done: ({ id, retained, fault, worked }) =>
+    isCount(id) &&
+    typeof retained === 'boolean' &&
+    (fault === undefined || isEngineFault(fault)) &&
+    (worked === undefined || Number.isFinite(worked)),
   unavailable: ({ reason }) => isName(reason),
   stuck: ({ stuck }) => typeof stuck === 'boolean',
   ready: ({ protocol }) => isCount(protocol),

@@ -4,7 +4,7 @@ import { isRecord } from './options-rules.ts'
 import { encode } from './shared-codec-encode.ts'
 import { asFault, invalid, tooLarge } from './shared-errors.ts'
 import { bytesOf } from './shared-intrinsics.ts'
-import type { ModuleKind, ModuleSpec } from './shared-request.ts'
+import type { GuestSettings, ModuleKind, ModuleSpec } from './shared-request.ts'
 import { normalizeSpecifier } from './shared-specifier.ts'
 import type { ModuleEntry } from './types.ts'
 
@@ -65,6 +65,6 @@ export function packModules(code: string, modules: Record<string, ModuleEntry>, 
   })
 }
 
-/** A program that says neither word cannot load a module, so it is spared their journey to the worker. */
-export const modulesFor = (code: string, modules: ModuleSpec[]): ModuleSpec[] =>
-  /import|require/.test(code) ? modules : []
+/** A program that says neither word is spared the modules' journey, unless it can call what an earlier one saved. */
+export const modulesFor = (code: string, modules: ModuleSpec[], { inSession }: GuestSettings): ModuleSpec[] =>
+  inSession || /import|require/.test(code) ? modules : []

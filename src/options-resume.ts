@@ -46,18 +46,18 @@ export function readResumeRequest(settings: Settings, asked: ResumeRequest): Res
 
 /** What a journal keeps of a grant: all that is data, but for the modules, which it keeps once they are loaded. */
 export function programRecordOf(grant: Grant): ProgramRecord {
-  const { request, grace, countHostWaits, journalLimit } = grant
+  const { request, grace, countHostWaits, journalLimit, session } = grant
   const { code, guest, timeout, memoryLimit } = request
   // JSON has no Infinity.
   const [wallTimeout, keepFor] = [grant.wallTimeout, grant.keepFor].map((ms) =>
     Math.min(ms, Number.MAX_SAFE_INTEGER),
   ) as [number, number]
   const limits = { timeout, grace, countHostWaits, wallTimeout, memoryLimit, journalLimit, keepFor }
-  return { type: 'program', text: code, guest, limits }
+  return { type: 'program', text: code, guest, limits, session }
 }
 
 export function resumedGrant({ grant, own }: ResumeGrant, program: ProgramRecord, loaded: ModuleSpec[]): Grant {
-  const { text: code, guest, limits } = program
+  const { text: code, guest, limits, session } = program
   const { memoryLimit, ...bounds } = limits
   const names = new Set(loaded.map(([name]) => name))
   const modules = [...loaded, ...grant.modules.filter(([name]) => !names.has(name))]
@@ -70,9 +70,10 @@ export function resumedGrant({ grant, own }: ResumeGrant, program: ProgramRecord
   return {
     ...grant,
     ...bounds,
+    session,
     wallTimeout: own.wallTimeout ?? bounds.wallTimeout,
     keepFor: own.keepFor ?? bounds.keepFor,
-    request: { code, modules: modulesFor(code, modules), guest, timeout: bounds.timeout, memoryLimit },
+    request: { code, modules: modulesFor(code, modules, guest), guest, timeout: bounds.timeout, memoryLimit },
     modules,
     providers,
   }

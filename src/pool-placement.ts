@@ -1,6 +1,7 @@
 // Places jobs on workers, in order, and queues the ones there is no room for.
 import type { Engines } from './link-choose.ts'
 import type { Loss } from './link-types.ts'
+import { trackIdle } from './pool-idle.ts'
 import type { Job } from './pool-job.ts'
 import { createSuspects } from './pool-suspects.ts'
 import { createWorkers, type JobMessage, type Worker } from './pool-workers.ts'
@@ -16,6 +17,9 @@ export interface Pool {
   isOnExtraWorker: (job: Job) => boolean
   /** The job no longer needs a worker to itself. */
   share: (job: Job) => void
+  /** The job waits between programs, and is evicted when its place is needed. */
+  rest: (job: Job, evict: () => void) => void
+  wake: (job: Job) => void
   ready: () => Promise<void>
   workers: () => { pid: number; runs: number }[]
   queued: () => number
@@ -26,13 +30,21 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
   const queue = new Map<Job, NodeJS.Timeout>()
   const survivors = new Set<Job>()
   const awaitingReady = new Set<{ resolve: () => void; reject: (error: Error) => void }>()
+  const idle = trackIdle()
   let lastId = 0
   const workers = createWorkers<Job>({ connect, size, onMessage, onLoss, onUnavailable: refuseAll, onChange: pump })
   const suspects = createSuspects({ workers, size, freeWorker, place, onGiveUp: addSurvivor })
 
   const readyWorkers = (): Worker<Job>[] => workers.all.filter(({ state }) => state === 'ready')
-  const reservedFor = ({ id }: Job): Worker<Job> | undefined =>
-    workers.all.find(({ state, jobs }) => state === 'reserved' && jobs.has(id))
+  const queued = (): number => queue.size + survivors.size + suspects.waiting.size
+  const workerOf = ({ id }: Job): Worker<Job> | undefined => workers.all.find(({ jobs }) => jobs.has(id))
+  /** Places that are taken or promised, on the workers that take new jobs. */
+  const taken = (): number => readyWorkers().reduce((sum, { jobs }) => sum + jobs.size, survivors.size)
+
+  function reservedFor(job: Job): Worker<Job> | undefined {
+    const worker = workerOf(job)
+    return worker?.state === 'reserved' ? worker : undefined
+  }
 
   function freeWorker(): Worker<Job> | undefined {
     return workers.all.find(({ state, jobs }) => state === 'ready' && jobs.size === 0)
@@ -43,10 +55,19 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
     return open.sort((a, b) => a.jobs.size - b.jobs.size)[0]
   }
 
-  /** Places left for new jobs, counting those on workers yet to start. */
+  /** Places left for new jobs, counting those on workers yet to start and those that idle jobs will give up. */
   function room(): number {
-    const taken = readyWorkers().reduce((sum, { jobs }) => sum + jobs.size, survivors.size)
-    return Math.max(0, size * runsPerWorker - taken)
+    return Math.max(0, size * runsPerWorker - taken() + idle.places())
+  }
+
+  function makeRoom(): void {
+    if (workers.all.length >= 2 * size) idle.leaveRetiring()
+    idle.free(taken() + queue.size - (workers.canGrow() ? size : workers.active()) * runsPerWorker)
+  }
+
+  function setToWork(job: Job, worker: Worker<Job>): void {
+    worker.largestPayload = Math.max(worker.largestPayload, job.largestPayload)
+    job.awakeSince = performance.now()
   }
 
   function withdraw(job: Job): void {
@@ -59,10 +80,9 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
   function place(job: Job, worker: Worker<Job>): void {
     withdraw(job)
     worker.jobs.set(job.id, job)
-    worker.largestPayload = Math.max(worker.largestPayload, job.largestPayload)
     worker.served++
     worker.idleBeats = 0
-    job.awakeSince = performance.now()
+    setToWork(job, worker)
     job.onPlaced(worker.link.send)
   }
 
@@ -88,6 +108,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
     const extra = suspects.waiting.size === 0 && workers.all.length > size && workers.active() > size && freeWorker()
     if (extra) workers.dismiss(extra)
     if (placeAll(survivors)) placeAll(queue.keys())
+    if (queued() > 0) makeRoom()
   }
 
   function settleReady(): void {
@@ -107,6 +128,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
     // The place is freed first, so that whatever the answer sets off can have it.
     else if (message.type === 'declined' || (message.type === 'done' && !message.retained)) {
       worker.jobs.delete(message.id)
+      idle.delete(job)
       workers.review(worker)
       pump()
     }
@@ -118,6 +140,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
     // The one that has been at work longest is the likeliest culprit, and so the last that suspects should wait behind.
     const lost = [...jobs.values()].sort((a, b) => (b.awakeSince ?? 0) - (a.awakeSince ?? 0))
     const allParked = lost.every(({ awakeSince }) => awakeSince === undefined)
+    for (const job of lost) idle.delete(job)
     for (const job of lost)
       job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone: lost.length === 1, allParked })
   }
@@ -150,7 +173,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
 
   function addNew(job: Job): void {
     const outage = workers.outage()
-    const worker = queue.size + survivors.size + suspects.waiting.size === 0 && freeWorker()
+    const worker = queued() === 0 && freeWorker()
     if (outage) job.onRefused(outage)
     else if (worker) place(job, worker)
     else if (queue.size - room() >= queueLimit)
@@ -183,6 +206,17 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
       worker.state = workers.active() < size ? 'ready' : 'retiring'
       pump()
     },
+    rest(job, evict) {
+      const worker = workerOf(job)
+      job.awakeSince = undefined
+      if (worker) idle.add(job, worker, evict)
+      if (queued() > 0) makeRoom()
+    },
+    wake(job) {
+      const worker = workerOf(job)
+      idle.delete(job)
+      if (worker) setToWork(job, worker)
+    },
     ready: () =>
       new Promise((resolve, reject) => {
         const outage = workers.outage()
@@ -194,7 +228,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
       workers.all.flatMap(({ link: { pid }, jobs, state }) =>
         pid === undefined || state === 'killed' ? [] : [{ pid, runs: jobs.size }],
       ),
-    queued: () => queue.size + survivors.size + suspects.waiting.size,
+    queued,
     close() {
       const gone = workers.close()
       refuseAll(closed(), true)

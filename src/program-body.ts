@@ -2,44 +2,34 @@
 import type { AnyNode, Node } from 'acorn'
 import { endings, entryFunction, isFunction, namedFunctions } from './program-ending.ts'
 import { mistake, type Survey } from './program-parser.ts'
-import { type Anchors, blank } from './program-positions.ts'
+import { type Anchors, applyEdits, blank, type Edit } from './program-positions.ts'
+import { keepVariables, type Scope } from './program-variables.ts'
 
 /** Stands in for `import` in `import()`, at the same length, so that no column moves. */
 export const IMPORT_CALL = '$__imp'
+
+/** The name that a session's program gets for a function that stands alone, which is called and not just declared. */
+export const LONE_FUNCTION = '$__main'
 
 export interface Body {
   source: string
   anchors: Anchors
   imports: { specifier: string; declaration: string; offset: number }[]
-}
-
-interface Edit {
-  start: number
-  end: number
-  text: string
+  /** The variables that it adds to its session. */
+  declares: string[]
 }
 
 /** Guarded, since a function's source may be sent to a tool that runs it somewhere else. */
 const NOTE_THROW = ' (globalThis.__isolet?.thrown??(v=>v))('
 
-function applyEdits(text: string, edits: Edit[]): { source: string; anchors: Anchors } {
-  const anchors: Anchors = []
-  let source = ''
-  let at = 0
-  for (const { start, end, text: inserted } of edits.sort((a, b) => a.start - b.start || a.end - b.end)) {
-    source += text.slice(at, start) + inserted
-    at = end
-    if (inserted.length !== end - start) anchors.push([source.length, end])
-  }
-  return { source: source + text.slice(at), anchors }
-}
-
-/** Throws a `SyntaxError` with a `pos` where the program is empty or could mean two things. */
-export function buildBody(text: string, found: Survey): Body {
+/** Throws a `SyntaxError` with a `pos` where the program is empty or could mean two things. A session has a `scope`. */
+export function buildBody(text: string, found: Survey, scope?: Scope): Body {
   if (found.body.every((node) => node.type === 'EmptyStatement')) {
     throw mistake('The program is empty. Send code that returns a result.', 0)
   }
-  const edits: Edit[] = found.dynamicImports.map((start) => ({ start, end: start + 6, text: IMPORT_CALL }))
+  const kept = scope && keepVariables(text, found, scope)
+  const edits: Edit[] = kept?.edits ?? []
+  for (const start of found.dynamicImports) edits.push({ start, end: start + 6, text: IMPORT_CALL })
   const imports: Body['imports'] = []
   const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
   // The semicolon keeps the statements on either side apart.
@@ -56,7 +46,7 @@ export function buildBody(text: string, found: Survey): Body {
   const statements: AnyNode[] = []
   for (const node of found.body) {
     if (node.type === 'ImportDeclaration') {
-      const declaration = text.slice(node.start, node.end)
+      const declaration = kept?.importOf(node) ?? text.slice(node.start, node.end)
       imports.push({ specifier: String(node.source.value), declaration, offset: node.source.start })
       erase(node.start, node.end)
     } else if (node.type === 'ExportAllDeclaration' || (node.type === 'ExportNamedDeclaration' && node.source)) {
@@ -83,8 +73,9 @@ export function buildBody(text: string, found: Survey): Body {
   }
 
   const exported = entry && found.body.flatMap(namedFunctions).find(({ name }) => name === entry)?.value.body
-  if (!entry && !found.hasTopLevelReturn) entry = entryFunction(found)
-  let ending = entry ? `\n;return await __isolet.call(${entry})` : ''
+  if (!entry && !found.hasTopLevelReturn)
+    entry = kept ? kept.declares.find((name) => name === LONE_FUNCTION) : entryFunction(found)
+  let ending = entry ? `\n;return await __isolet.call(${kept?.rename(entry) ?? entry})` : ''
   // Whether a program calls the function it exports shows only as it runs.
   if (exported) {
     const block = exported.type === 'BlockStatement'
@@ -102,5 +93,5 @@ export function buildBody(text: string, found: Survey): Body {
     if (text[node.end - 1] !== ';') insert(node.end, ';')
   }
   const { source, anchors } = applyEdits(text, edits)
-  return { source: source + ending, anchors, imports }
+  return { source: source + ending, anchors, imports, declares: kept?.declares ?? [] }
 }

@@ -12,10 +12,10 @@ interface NamedFunction {
 export const isFunction = (node: AnyNode | null | undefined): node is AnyNode & FunctionNode =>
   ['ArrowFunctionExpression', 'FunctionExpression', 'FunctionDeclaration'].includes(node?.type ?? '')
 
-const declared = (node: AnyNode): AnyNode => ('declaration' in node && node.declaration) || node
+export const declared = (node: AnyNode): AnyNode => ('declaration' in node && node.declaration) || node
 
 /** A stripped enum is `(function (E) { ... })(E || (E = {}))`. */
-function isEnum(node: AnyNode): boolean {
+export function isEnum(node: AnyNode): boolean {
   const call = node.type === 'ExpressionStatement' && node.expression.type === 'CallExpression' && node.expression
   const argument = call && call.callee.type === 'FunctionExpression' && call.arguments[0]
   return Boolean(argument && argument.type === 'LogicalExpression' && argument.right.type === 'AssignmentExpression')

@@ -3,11 +3,13 @@ import {
   type AnyNode,
   type BinaryExpression,
   type Expression,
+  type Identifier,
   type Node,
   type Options,
   Parser,
   type Program,
   parseExpressionAt,
+  type VariableDeclaration,
 } from 'acorn'
 
 interface Reference {
@@ -17,6 +19,10 @@ interface Reference {
 
 export interface Survey {
   body: Program['body']
+  /** Each `var` outside every function, and whether it is a statement, starts a loop, or takes each of a loop's values. */
+  vars: Map<VariableDeclaration, 'statement' | 'init' | 'each'>
+  /** Only if asked for: every use or declaration of a variable, by where it starts. */
+  names: Map<number, { name: string; end: number; shorthand: boolean }>
   references: Reference[]
   /** The plain names that are called outside every function. */
   calls: string[]
@@ -38,6 +44,8 @@ interface Internals {
   input: string
   start: number
   inFunction: boolean
+  currentVarScope(): { flags: number }
+  parseIdent(liberal?: boolean): Identifier
   parse(): Program
   startNode(): Node
   finishNode(node: Node, type: string): AnyNode
@@ -48,6 +56,8 @@ interface Internals {
 }
 
 const PROGRAM: Options = { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true }
+/** In acorn's flags for a scope. */
+const TOP_SCOPE = 1
 const TYPE_NAME = /^(?:[A-Z]|(?:string|number|boolean|bigint|object|unknown|any|never)$)/
 const ANONYMOUS_FUNCTION = /(?:async\s+)?function\s*\*?\s*\(/y
 const ONLY_TRIVIA = /(?:[\s;]|\/\/.*$|\/\*(?:[^*]|\*(?!\/))*\*\/)*/my
@@ -75,11 +85,13 @@ function endsTypeArguments({ operator, left, right }: BinaryExpression, text: st
 /** A refusal of our own, in the shape of acorn's. */
 export const mistake = (message: string, pos: number): Error => Object.assign(new SyntaxError(message), { pos })
 
-function surveyWith(text: string, options: Options): Survey {
+function surveyWith(text: string, options: Options, withNames = false): Survey {
   const parser = new (Parser as unknown as new (options: Options, text: string) => Internals)(options, text)
   const base = Parser.prototype as unknown as Internals
   const found: Survey = {
     body: [],
+    vars: new Map(),
+    names: new Map(),
     references: [],
     calls: [],
     callsRequire: false,
@@ -107,6 +119,21 @@ function surveyWith(text: string, options: Options): Survey {
     return atom
   }
 
+  function noteName({ name, start, end }: Identifier, shorthand: boolean): void {
+    if (withNames) found.names.set(start, { name, end, shorthand })
+  }
+
+  function noteLoop(head: AnyNode | null | undefined, place: 'init' | 'each'): void {
+    if (head?.type === 'VariableDeclaration' && found.vars.has(head)) found.vars.set(head, place)
+  }
+
+  parser.parseIdent = (liberal) => {
+    const node = base.parseIdent.call(parser, liberal)
+    // A liberal name is a property's.
+    if (!liberal) noteName(node, false)
+    return node
+  }
+
   parser.finishNode = (unfinished, type) => {
     const node = base.finishNode.call(parser, unfinished, type)
     if (node.type === 'BlockStatement') {
@@ -118,9 +145,15 @@ function surveyWith(text: string, options: Options): Survey {
       found.callsRequire ||= root.type === 'Identifier' && root.name === 'require'
       if (callee.type === 'Identifier' && !parser.inFunction) found.calls.push(callee.name)
     } else if (node.type === 'Property') {
-      if (node.shorthand && node.key.type === 'Identifier')
+      if (node.shorthand && node.key.type === 'Identifier') {
         found.references.push({ name: node.key.name, start: node.start })
-    } else if (node.type === 'BinaryExpression') {
+        noteName(node.key, true)
+      }
+    } else if (node.type === 'VariableDeclaration') {
+      if (node.kind === 'var' && parser.currentVarScope().flags & TOP_SCOPE) found.vars.set(node, 'statement')
+    } else if (node.type === 'ForStatement') noteLoop(node.init, 'init')
+    else if (node.type === 'ForOfStatement' || node.type === 'ForInStatement') noteLoop(node.left, 'each')
+    else if (node.type === 'BinaryExpression') {
       sawLessThan ||= node.operator === '<'
       found.hasTypeArguments ||= sawLessThan && endsTypeArguments(node, text)
     } else if (node.type === 'ThrowStatement') {
@@ -138,7 +171,7 @@ function surveyWith(text: string, options: Options): Survey {
 }
 
 /** Throws acorn's `SyntaxError`, whose `pos` is an offset. */
-export const survey = (text: string): Survey => surveyWith(text, PROGRAM)
+export const survey = (text: string, withNames = false): Survey => surveyWith(text, PROGRAM, withNames)
 
 /** Where a module or a CommonJS source says `import(`. One that does not parse has none: V8 will say what is wrong. */
 export function findDynamicImports(source: string): number[] {

@@ -3,6 +3,25 @@
 /** Where an offset in generated text stands in its origin, in order. Offsets in between move with the anchor before. */
 export type Anchors = [generated: number, original: number][]
 
+export interface Edit {
+  start: number
+  end: number
+  text: string
+}
+
+/** Insertions at one place keep their order, and come before an edit that replaces what stands there. */
+export function applyEdits(text: string, edits: Edit[]): { source: string; anchors: Anchors } {
+  const anchors: Anchors = []
+  let source = ''
+  let at = 0
+  for (const { start, end, text: inserted } of edits.sort((a, b) => a.start - b.start || a.end - b.end)) {
+    source += text.slice(at, start) + inserted
+    at = end
+    if (inserted.length !== end - start) anchors.push([source.length, end])
+  }
+  return { source: source + text.slice(at), anchors }
+}
+
 /** Both count from 1. */
 export interface Position {
   line: number

@@ -1,9 +1,10 @@
 // From the text a model wrote to source we can run. Pure, so that it also runs inside an isolate.
 
-import { type Body, buildBody } from './program-body.ts'
+import { type Body, buildBody, LONE_FUNCTION } from './program-body.ts'
 import { codeOf, type Fence, findFences, isScript, isTypeScript } from './program-fence.ts'
 import { type Survey, survey } from './program-parser.ts'
 import { type Anchors, blank, normalizeText, originalOffset, positionAt } from './program-positions.ts'
+import type { Scope } from './program-variables.ts'
 import { type Fault, fault } from './shared-errors.ts'
 
 export type StripTypes = (text: string) => { code: string; anchors: Anchors }
@@ -13,6 +14,7 @@ export interface Program {
   /** Applied in turn, they take an offset in `source` to one in the caller's text. */
   maps: Anchors[]
   imports: Body['imports']
+  declares: Body['declares']
   isModule: boolean
   callsRequire: boolean
   importsDynamically: boolean
@@ -20,6 +22,12 @@ export interface Program {
 
 /** `needsTypeScript` comes back only when no type stripper was given. */
 export type Prepared = { program: Program } | { fault: Fault } | { needsTypeScript: true }
+
+interface Reader {
+  stripTypes?: StripTypes | undefined
+  /** Given for a program of a session. */
+  scope?: Scope | undefined
+}
 
 interface Mistake {
   message: string
@@ -36,16 +44,17 @@ function mistakeIn(error: unknown, maps: Anchors[] = []): { mistake: Mistake } {
   return { mistake: { message: reason, pos: maps.reduce((offset, map) => originalOffset(map, offset), pos ?? 0) } }
 }
 
-function build(text: string, found: Survey, maps: Anchors[]): Reading {
+function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader): Reading {
   if (found.hasFence) return { mistake: { message: 'Unexpected code fence', pos: text.indexOf('```') }, fenced: true }
   try {
-    const { source, anchors, imports } = buildBody(text, found)
+    const { source, anchors, imports, declares } = buildBody(text, found, scope)
     for (const each of imports) each.offset = maps.reduce((offset, map) => originalOffset(map, offset), each.offset)
     return {
       program: {
         source,
         maps: [anchors, ...maps],
         imports,
+        declares,
         isModule: imports.length > 0 || found.usesImportMeta,
         callsRequire: found.callsRequire,
         importsDynamically: found.dynamicImports.length > 0,
@@ -56,63 +65,59 @@ function build(text: string, found: Survey, maps: Anchors[]): Reading {
   }
 }
 
-function readTypeScript(text: string, stripTypes: StripTypes, earlier: Anchors[] = []): Reading {
+function readTypeScript(text: string, stripTypes: StripTypes, reader: Reader, earlier: Anchors[] = []): Reading {
   let maps = earlier
   try {
     const { code, anchors } = stripTypes(text)
     maps = [anchors, ...earlier]
-    return build(code, survey(code), maps)
+    return build(code, survey(code, Boolean(reader.scope)), maps, reader)
   } catch (error) {
     const { pos = 0 } = error as Partial<Mistake>
     // The stripper wants a name for a function that stands alone.
     if (maps.length > 0 || text[pos] !== '(' || !/function\s*\*?\s*$/.test(text.slice(Math.max(0, pos - 40), pos)))
       return mistakeIn(error, maps)
-    return readTypeScript(`${text.slice(0, pos)} main${text.slice(pos)}`, stripTypes, [[[pos + 5, pos]]])
+    const name = reader.scope ? ` ${LONE_FUNCTION}` : ' main'
+    return readTypeScript(text.slice(0, pos) + name + text.slice(pos), stripTypes, reader, [[[pos + name.length, pos]]])
   }
 }
 
 /** JavaScript if it is that, else TypeScript. `mayBeTypeScript` spares the stripper text that is plainly prose. */
-function read(
-  text: string,
-  stripTypes: StripTypes | undefined,
-  mayBeTypeScript: boolean,
-  declaredTypeScript = false,
-): Reading {
+function read(text: string, reader: Reader, mayBeTypeScript: boolean, declaredTypeScript = false): Reading {
   let plain: Reading
   try {
-    const found = survey(text)
-    plain = build(text, found, [])
+    const found = survey(text, Boolean(reader.scope))
+    plain = build(text, found, [], reader)
     if (found.hasFence || !(found.hasTypeArguments || declaredTypeScript)) return plain
   } catch (error) {
     plain = mistakeIn(error)
     if (!mayBeTypeScript) return plain
   }
-  if (!stripTypes) return { needsTypeScript: true }
-  const typed = readTypeScript(text, stripTypes)
+  if (!reader.stripTypes) return { needsTypeScript: true }
+  const typed = readTypeScript(text, reader.stripTypes, reader)
   if (!('mistake' in typed)) return typed
   // The reading that got further is the one the author meant.
   return 'mistake' in plain && typed.mistake.pos > plain.mistake.pos ? typed : plain
 }
 
-function readFence(text: string, fences: Fence[], stripTypes: StripTypes | undefined): Reading {
+function readFence(text: string, fences: Fence[], reader: Reader): Reading {
   const [fence, second] = fences.filter(isScript)
   const refuse = (message: string, { opensAt }: Fence): Reading => ({ mistake: { message, pos: opensAt } })
   if (second)
     return refuse('The text holds more than one code fence. Send one program, in a single fence or none.', second)
-  if (fence) return read(codeOf(text, fence), stripTypes, true, isTypeScript(fence))
+  if (fence) return read(codeOf(text, fence), reader, true, isTypeScript(fence))
   const other = fences[0] as Fence
   return refuse(`The code fence is marked ${other.language}, but only JavaScript and TypeScript run here.`, other)
 }
 
-function readAnyForm(text: string, stripTypes: StripTypes | undefined): Reading {
+function readAnyForm(text: string, reader: Reader): Reading {
   const fences = /```|~~~/.test(text) ? findFences(text) : []
   const [first] = fences
-  if (!first) return read(text, stripTypes, true)
+  if (!first) return read(text, reader, true)
   // A line in a comment, a string or a template can look like a fence. Then the parser reads past it.
-  const whole = read(text, stripTypes, /\/\*|\/\/|[`'"]/.test(text.slice(0, first.opensAt)))
+  const whole = read(text, reader, /\/\*|\/\/|[`'"]/.test(text.slice(0, first.opensAt)))
   if (!('mistake' in whole)) return whole
   const hidden = !whole.fenced && whole.mistake.pos > first.opensAt && !reachesFence(text, first)
-  return hidden ? whole : readFence(text, fences, stripTypes)
+  return hidden ? whole : readFence(text, fences, reader)
 }
 
 /** Whether the marker stands where a token could, and not inside a comment, a string or a template. */
@@ -128,9 +133,9 @@ function reachesFence(text: string, { opensAt }: Fence): boolean {
   }
 }
 
-export function prepareProgram(code: string, stripTypes?: StripTypes): Prepared {
+export function prepareProgram(code: string, reader: Reader): Prepared {
   const text = normalizeText(code).replace(/^\s*#!.*/, blank)
-  const reading = readAnyForm(text, stripTypes)
+  const reading = readAnyForm(text, reader)
   if (!('mistake' in reading)) return reading
   const { message, pos } = reading.mistake
   const { line, column } = positionAt(text, pos)

@@ -20,11 +20,14 @@ export interface Bounds {
   timeout: number
   grace: number
   wallTimeout: number
+  /** When the wall bound began to run, if that was earlier. */
+  askedAt?: number | undefined
 }
 
 /** The wall bound runs from now; the counted one waits to be started. Its timer keeps the process alive. */
-export function createDeadline({ timeout, grace, wallTimeout }: Bounds, onExpiry: (fault: Fault) => void): Deadline {
-  const wallEnd = performance.now() + wallTimeout
+export function createDeadline(bounds: Bounds, onExpiry: (fault: Fault) => void): Deadline {
+  const { timeout, grace, wallTimeout, askedAt = performance.now() } = bounds
+  const wallEnd = askedAt + wallTimeout
   let counted = 0
   let countingSince: number | undefined
   let timer: NodeJS.Timeout | undefined

@@ -1,13 +1,12 @@
 // An execution on the caller's side: its place in the pool, which outlasts any one isolate. Whoever drives it decides
 // which turn it is on.
-import { pausingKinds } from './call-table.ts'
 import type { Link } from './link-types.ts'
-import type { Grant } from './options-read.ts'
 import type { Death, Job, Standing } from './pool-job.ts'
 import type { Pool } from './pool-placement.ts'
 import type { Packet } from './shared-codec-format.ts'
 import type { Fault } from './shared-errors.ts'
-import type { FromExecution, ReplayPlan, Reply } from './shared-protocol.ts'
+import type { Assignment, FromExecution, Reply } from './shared-protocol.ts'
+import type { ModuleSpec, RunRequest } from './shared-request.ts'
 
 export interface Driver {
   onMessage: (message: FromExecution) => void
@@ -15,11 +14,13 @@ export interface Driver {
   onLoss: (death: Death) => void
 }
 
+export type Program = Omit<Assignment, 'id'>
+
 export interface Start {
+  program: Program
   standing: Standing
-  /** The time that the program has already spent, in ms. */
-  spent: number
-  replay: ReplayPlan | undefined
+  /** How long it may wait on a full pool, in ms. */
+  queueTimeout: number
   onStarted: () => void
   onRefused: (fault: Fault) => void
 }
@@ -38,12 +39,26 @@ export interface Execution {
   end: () => void
 }
 
-export function createExecution(pool: Pool, grant: Grant): Execution {
-  const { request } = grant
+/** What a session needs beyond that. */
+export interface LastingExecution extends Execution {
+  /** Gives the isolate that it has another program. */
+  next: (program: Program) => void
+  /** It has none for now, so the pool may `evict` it. */
+  rest: (evict: () => void) => void
+  wake: () => void
+}
+
+const largestPayloadOf = ({ guest }: RunRequest): number => Math.max(guest.payloadLimit, guest.consoleLimit)
+
+const areSame = (a: ModuleSpec[], b: ModuleSpec[]): boolean =>
+  a.length === b.length && a.every((spec, index) => spec.every((part, at) => part === b[index]?.[at]))
+
+export function createExecution(pool: Pool): LastingExecution {
   let driver: Driver | undefined
   let job: Job | undefined
   let send: Link['send'] | undefined
   let id = 0
+  let modulesSent: ModuleSpec[] = []
 
   function end(): void {
     if (send) send({ type: 'end', id })
@@ -51,18 +66,19 @@ export function createExecution(pool: Pool, grant: Grant): Execution {
     job = send = undefined
   }
 
-  function start({ standing, spent, replay, onStarted, onRefused }: Start): void {
+  function start({ program, standing, queueTimeout, onStarted, onRefused }: Start): void {
     end()
     id = pool.nextId()
     const own: Job = {
       id,
       standing,
-      queueTimeout: request.timeout,
-      largestPayload: Math.max(request.guest.payloadLimit, request.guest.consoleLimit),
+      queueTimeout,
+      largestPayload: largestPayloadOf(program.request),
       awakeSince: undefined,
       onPlaced(given) {
         send = given
-        given({ type: 'start', id, spent, pausedBy: pausingKinds(grant), request, replay })
+        modulesSent = program.request.modules
+        given({ type: 'start', id, ...program })
         onStarted()
       },
       onMessage(message) {
@@ -81,10 +97,22 @@ export function createExecution(pool: Pool, grant: Grant): Execution {
     pool.submit(own)
   }
 
+  function next({ request, ...rest }: Program): void {
+    if (!job) return
+    job.largestPayload = largestPayloadOf(request)
+    pool.wake(job)
+    const sameModules = areSame(request.modules, modulesSent)
+    modulesSent = request.modules
+    send?.({ type: 'next', id, ...rest, sameModules, request: sameModules ? { ...request, modules: [] } : request })
+  }
+
   return {
     start,
-    driveWith(next) {
-      driver = next
+    next,
+    rest: (evict) => job && pool.rest(job, evict),
+    wake: () => job && pool.wake(job),
+    driveWith(given) {
+      driver = given
     },
     isPlaced: () => send !== undefined,
     reply: (call, { form, text, bytes }) => send?.({ type: 'reply', id, call, form, text, bytes }),

@@ -1,10 +1,9 @@
 // Keeps a run in its store: what goes into each entry, and what the run's end leaves there.
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { Journal } from './journal-budget.ts'
 import type { StoredRun } from './journal-load.ts'
 import type { JournalRecord } from './journal-records.ts'
 import type { RunStore } from './journal-store.ts'
-import { type Batch, createWriter } from './journal-writer.ts'
+import { type Batch, briefly, createWriter } from './journal-writer.ts'
 import type { Grant } from './options-read.ts'
 import type { Recovery } from './run-recovery.ts'
 import { failedResult } from './run-result.ts'
@@ -15,8 +14,6 @@ import type { ExecuteResult } from './types.ts'
 
 /** These say nothing of the program, so the run can be resumed again. */
 const INTERRUPTIONS: ErrorCode[] = ['STORE_FAILED', 'CLOSED', 'ENGINE_UNAVAILABLE', 'BUSY']
-/** How long, in ms, an answer that is already settled waits for a store. */
-const BRIEFLY = 1000
 
 export interface Keeping {
   flush: () => Promise<void>
@@ -42,12 +39,6 @@ function outcomeRecord({ result, ...rest }: ExecuteResult): JournalRecord {
   return { type: 'outcome', rest, ...encode(result, { what: 'The result', limit: Infinity }) }
 }
 
-async function briefly(work: Promise<unknown>): Promise<void> {
-  const timer = new AbortController()
-  await Promise.race([work, sleep(BRIEFLY, undefined, timer)]).catch(() => {})
-  timer.abort()
-}
-
 export function keepRun({ store, runId, grant, journal, recovery, stored, onEnded }: KeepingOptions): Keeping {
   const writer = createWriter({ store, runId, keepFor: grant.keepFor, at: stored?.entryCount ?? 0, nextBatch })
   let taken = stored?.records.length ?? 0
@@ -70,7 +61,7 @@ export function keepRun({ store, runId, grant, journal, recovery, stored, onEnde
     if (!progressed || (code && INTERRUPTIONS.includes(code))) {
       // A store that hangs uses up the `wallTimeout`, and is then the cause to name.
       const cause = code === 'TIMEOUT' && (await writer.settled().catch((fault: Fault) => fault))
-      await briefly(writer.release(batch))
+      await writer.release(batch)
       return cause ? failedResult(cause, outcome.logs) : outcome
     }
     const last = code === 'SUSPENDED' ? batch : { ...batch, records: [...batch.records, outcomeRecord(outcome)] }
@@ -80,7 +71,7 @@ export function keepRun({ store, runId, grant, journal, recovery, stored, onEnde
         return outcome
       },
       async (fault: Fault) => {
-        if (fault.code !== 'CONFLICT') await briefly(writer.release(batch))
+        if (fault.code !== 'CONFLICT') await writer.release({ ...batch, records: [] })
         return failedResult(fault, outcome.logs)
       },
     )

@@ -6,10 +6,11 @@ import { conflict } from './journal-writer.ts'
 import { type ResumeGrant, resumedGrant } from './options-resume.ts'
 import { aborted, onAbort } from './run-abort.ts'
 import { workerLost } from './run-crash.ts'
-import { createRun, type Facilities, type Run } from './run-program.ts'
+import type { Run, RunContext } from './run-program.ts'
 import { failedResult } from './run-result.ts'
+import { SESSION_PREFIX } from './session-shelf.ts'
 import { asFault, type Fault, invalid } from './shared-errors.ts'
-import type { ExecuteResult } from './types.ts'
+import type { ExecuteResult, Store } from './types.ts'
 
 /** The outcome of a stored run that is not to be started, if it is such a one. */
 function outcomeWithoutRunning({ runId, decisions }: ResumeGrant, stored: StoredRun): ExecuteResult | undefined {
@@ -30,7 +31,8 @@ function outcomeWithoutRunning({ runId, decisions }: ResumeGrant, stored: Stored
 }
 
 export function createResume(
-  facilities: Facilities,
+  store: Store,
+  createRun: (context: RunContext) => Run,
   asked: ResumeGrant,
   onResult: (result: ExecuteResult) => void,
 ): Run {
@@ -55,17 +57,17 @@ export function createResume(
 
   function goOn(entries: Uint8Array[]): void {
     if (!reading) return
-    const stored = loadRun(runId, entries)
+    const stored = loadRun(runId, runId.startsWith(SESSION_PREFIX) ? [] : entries)
     const outcome = outcomeWithoutRunning(asked, stored)
     const resumed = resumedGrant(asked, stored.program, stored.modules)
     stopReading()
     if (outcome) onResult(outcome)
-    else run = createRun(facilities, { runId, grant: resumed, onResult, past: { stored, decisions } })
+    else run = createRun({ runId, grant: resumed, onResult, past: { stored, decisions } })
     run?.submit()
   }
 
   function submit(): void {
-    openRunStore(facilities.store, runId, grant.wallTimeout)
+    openRunStore(store, runId, grant.wallTimeout)
       .read()
       .then(goOn)
       .catch((error) => fail(asFault(error, ({ message }) => replayFailed(message))))

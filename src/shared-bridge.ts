@@ -88,7 +88,7 @@ export const ASKS = {
 /** From the engine, which does not wait. Each is a task of its own in the guest. */
 export const TELLS = {
   /** `settings` is the JSON of the `GuestSettings`, and `readings` holds those of the clock to replay, as doubles. */
-  start: message({ settings: string, readings: of<ArrayBuffer | undefined>() }),
+  start: message({ settings: string, readings: of<ArrayBuffer | undefined>(), forgetModules: boolean }),
   reply: message({ call: number, form: of<ReplyForm>(), ...packet }, 'order'),
   tick: message({ due: number, last: boolean }, 'value'),
   /** The run was suspended for `stoodStill` ms, and now has another `outbound`. */
@@ -96,11 +96,14 @@ export const TELLS = {
   /** `fault` is JSON, or empty. */
   imported: message({ name: string, namespace: of<unknown>(), fault: string }, 'order'),
   invoke: message(packet),
+  /** A session's program could not start, or its imports threw. */
+  'give-up': message({}, 'order'),
 }
 
 /** From the engine, which is promised the answer. */
 export const QUERIES = {
   'export-names': question({ name: string }, of<string[] | Fault>(), 'order'),
+  globals: question({}, of<string[]>()),
   preload: message({ library: string }, 'value'),
   /** Does nothing, and so answers once the guest has done everything that it was told before. */
   settle: message({}),

@@ -26,6 +26,7 @@ export type ErrorCode =
   | 'RUN_NOT_FOUND'
   | 'CONFLICT'
   | 'REPLAY_FAILED'
+  | 'SESSION_LOST'
   | 'STORE_FAILED'
 
 /** A failure as data: the form in which it crosses a wall, and in which our own code throws it. */
@@ -66,6 +67,7 @@ const NAMES: Record<ErrorCode, string> = {
   RUN_NOT_FOUND: 'RunNotFoundError',
   CONFLICT: 'RunConflictError',
   REPLAY_FAILED: 'ReplayFailedError',
+  SESSION_LOST: 'SessionLostError',
   STORE_FAILED: 'StoreFailedError',
 }
 

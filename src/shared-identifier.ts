@@ -36,3 +36,6 @@ export function toolAlias(name: string): string {
   const alias = name.replace(/[^\p{ID_Continue}$]/gu, '_')
   return isIdentifier(alias) ? alias : `_${alias}`
 }
+
+/** Goes before the name of a session's variable that would otherwise replace a global. */
+export const SHADOW = '$__own_'

@@ -27,8 +27,7 @@ export interface ReplayPlan {
 }
 
 /** `id` names an execution, and `call` one of its calls. `spent` is the run clock, in ms. */
-export interface StartMessage {
-  type: 'start'
+export interface Assignment {
   id: number
   spent: number
   /** The kinds of call that pause the run clock. */
@@ -37,7 +36,11 @@ export interface StartMessage {
   replay?: ReplayPlan | undefined
 }
 
+export type StartMessage = { type: 'start' } & Assignment
+
 export type ToExecution =
+  // A session's next program. With `sameModules`, its request has none, and those of the last program stand.
+  | ({ type: 'next'; sameModules: boolean } & Assignment)
   | ({ type: 'invoke'; id: number } & Packet)
   | ({ type: 'reply'; id: number; call: number } & Reply)
   | { type: 'end'; id: number }
@@ -64,7 +67,14 @@ export interface CallMessage extends Packet, Progress {
 }
 
 /** Answers a turn. Unless `retained`, the execution is gone. */
-export type DoneMessage = { type: 'done'; id: number; retained: boolean; fault?: Fault | undefined } & Packet
+export interface DoneMessage extends Packet {
+  type: 'done'
+  id: number
+  retained: boolean
+  fault?: Fault | undefined
+  /** For a session's program: the ms of computing that it would take to do again. */
+  worked?: number | undefined
+}
 
 /** What a turn hears. */
 export type TurnMessage =

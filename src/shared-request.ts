@@ -27,6 +27,8 @@ export interface GuestSettings {
   retainHandles: boolean
   /** Whether the caller's side keeps a journal, and so needs to hear what reaches the program. */
   traced: boolean
+  /** The isolate outlasts the program, whose variables the next one finds. */
+  inSession?: boolean | undefined
 }
 
 export interface RunRequest {

@@ -228,11 +228,11 @@ export interface RunOptions {
   /** Tool calls plus fetches in one run or invocation. Default: 100,000. */
   callLimit?: number | undefined
   /**
-   * Bytes of the run's journal, from which it is recovered or resumed. Past it the run goes on without one, and
+   * Bytes of the run's or session's journal, from which it is recovered or resumed. Past it the run goes on without one, and
    * `0` keeps none. A sandbox holds four times its own value in all. Default: 64 MiB.
    */
   journalLimit?: number | undefined
-  /** Milliseconds for which a stored run lasts after its last use, or `Infinity`. Default: 7 days. */
+  /** Milliseconds for which a stored run or session lasts after its last use, or `Infinity`. Default: 7 days. */
   keepFor?: number | undefined
   /** `'string'` joins `String(argument)`s, and only `log`, `warn` and `error` write. Default: `'inspect'`. */
   consoleFormat?: 'inspect' | 'string' | undefined
@@ -265,11 +265,11 @@ export interface SandboxOptions extends RunOptions {
   runsPerWorker?: number | undefined
   /** Runs that may wait for room before one fails as `BUSY`. Default: 1,000. */
   queueLimit?: number | undefined
-  /** Milliseconds after which a retained execution that nobody invokes is ended. Default: 60,000. */
+  /** Milliseconds after which a retained execution that nobody invokes is ended, and an idle session frees its isolate. Default: 60,000. */
   handlesIdleTimeout?: number | undefined
   /** The Node 24+ binary for the workers. Default: this Node, or under Bun the `node` on PATH. */
   nodePath?: string | undefined
-  /** Where suspended runs are kept. Default: this sandbox's memory. */
+  /** Where suspended runs and sessions are kept. Default: this sandbox's memory. */
   store?: Store | undefined
 }
 
@@ -288,6 +288,8 @@ export interface ExecuteRequest extends RunOptions {
   signal?: AbortSignal | undefined
   /** Keeps the isolate alive if the program returns a fetch handler. */
   retainHandles?: boolean | undefined
+  /** A name of 1 to 200 characters. Programs with the same name run in order, and share their top-level variables. */
+  session?: string | undefined
 }
 
 /**
@@ -330,6 +332,18 @@ export interface Failure {
 }
 
 /**
+ * What became of a session's variables. They are `'kept'` after success or a throw. They are `'rolled-back'` to what
+ * they were before a program that was refused, or that a bound, an abort or a crash ended, whose tool calls still stand.
+ * When they are `'lost'`, the next program starts afresh.
+ *
+ * @example
+ * ```ts
+ * const mustReload = (state: SessionState) => state === 'lost'
+ * ```
+ */
+export type SessionState = 'kept' | 'rolled-back' | 'lost'
+
+/**
  * How a run ended. It failed exactly when `error` and `failure` are present, and a suspended run counts as failed.
  *
  * @example
@@ -345,6 +359,7 @@ export type ExecuteResult =
       error?: undefined
       failure?: undefined
       suspended?: undefined
+      state?: SessionState
     }
   | {
       result: undefined
@@ -353,6 +368,7 @@ export type ExecuteResult =
       error: string
       failure: Failure
       suspended?: Suspended
+      state?: SessionState
     }
 
 /**
@@ -391,6 +407,8 @@ export interface SandboxStats {
   queued: number
   /** Executions kept for their handler. */
   retained: number
+  /** Sessions that hold an isolate. */
+  sessions: number
 }
 
 /**
@@ -402,7 +420,7 @@ export interface SandboxStats {
  * ```
  */
 export interface Sandbox extends AsyncDisposable {
-  /** Runs one program in an isolate that no other run has touched. Never rejects. */
+  /** Runs one program in an isolate that no other run has touched, its own session's apart. Never rejects. */
   execute: (request: ExecuteRequest) => Promise<ExecuteResult>
   /** Goes on with a suspended run, in any process that has its store. Answers as `execute` does, and never rejects. */
   resume: (request: ResumeRequest) => Promise<ExecuteResult>
@@ -410,6 +428,8 @@ export interface Sandbox extends AsyncDisposable {
   invoke: (request: InvokeRequest) => Promise<Response>
   /** Ends one retained execution. An unknown id is no error. */
   closeHandles: (executionId: string) => Promise<void>
+  /** Ends a session's programs and forgets it, in the store too. An unknown name is no error. */
+  closeSession: (name: string) => Promise<void>
   /** Ends every run and worker, and resolves when they are gone. Safe to repeat. */
   close: () => Promise<void>
   /** Resolves once a worker has passed the engine probes, or rejects with the reason none can. */
@@ -419,7 +439,7 @@ export interface Sandbox extends AsyncDisposable {
 }
 
 /**
- * Where suspended runs are kept: lists of opaque entries, by id.
+ * Where suspended runs and sessions are kept: lists of opaque entries, by id.
  *
  * @example
  * ```ts

@@ -1,0 +1,137 @@
+// Makes a program's top-level declarations its session's: each becomes a property of the global object, which later
+// programs see, earlier functions read afresh, and a new declaration may replace.
+import type { AnyNode, Identifier, ImportDeclaration, Node, Pattern, VariableDeclaration } from 'acorn'
+import { declared, isEnum, isFunction } from './program-ending.ts'
+import type { Survey } from './program-parser.ts'
+import { blank, type Edit } from './program-positions.ts'
+import { SHADOW } from './shared-identifier.ts'
+
+export interface Scope {
+  /** The globals that libraries and providers need as they are. */
+  reserved: ReadonlySet<string>
+  /** Those of them that a program has declared. Programs get a stand-in for each. */
+  shadowed: ReadonlySet<string>
+}
+
+interface Rewrite {
+  edits: Edit[]
+  declares: string[]
+  /** The name that a variable goes by in the source that runs. */
+  rename: (name: string) => string
+  /** Binds nothing that the program can see, since that would hide a later declaration from its functions. */
+  importOf: (node: ImportDeclaration) => string
+}
+
+const quote = JSON.stringify
+
+function bindings(pattern: Pattern | null): Identifier[] {
+  if (pattern?.type === 'Identifier') return [pattern]
+  if (pattern?.type === 'AssignmentPattern') return bindings(pattern.left)
+  if (pattern?.type === 'RestElement') return bindings(pattern.argument)
+  if (pattern?.type === 'ArrayPattern') return pattern.elements.flatMap(bindings)
+  if (pattern?.type !== 'ObjectPattern') return []
+  return pattern.properties.flatMap((each) => bindings(each.type === 'Property' ? each.value : each))
+}
+
+function boundBy(node: AnyNode): Identifier[] {
+  if (node.type === 'VariableDeclaration') return node.declarations.flatMap(({ id }) => bindings(id))
+  if (node.type === 'ImportDeclaration') return node.specifiers.map(({ local }) => local)
+  return (node.type === 'FunctionDeclaration' || node.type === 'ClassDeclaration') && node.id ? [node.id] : []
+}
+
+export const declaredNames = ({ body, vars }: Survey): string[] => [
+  ...new Set([...body.map(declared), ...vars.keys()].flatMap(boundBy).map(({ name }) => name)),
+]
+
+export function keepVariables(text: string, found: Survey, { reserved, shadowed }: Scope): Rewrite {
+  const declares = declaredNames(found)
+  const shadows = new Set(declares.filter((name) => reserved.has(name)))
+  const rename = (name: string): string => (shadows.has(name) || shadowed.has(name) ? SHADOW + name : name)
+  const edits: Edit[] = []
+  /** What must be done before the program's first statement. */
+  const hoisted = [...shadows].map((name) => `__isolet.shadow(${quote(name)});`)
+  /** By where they start: the names that a `let` or a `const` binds, and those that an edit has taken away. */
+  const targets = new Map<number, string>()
+  const gone = new Set<number>()
+  const aliases = new Map<Node, string>()
+  const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
+
+  /** `const a = 1, { b } = c` becomes `0, __isolet.const.a = 1, { b: __isolet.const.b } = c`. */
+  function variables(node: VariableDeclaration, kind: string): void {
+    const place = found.vars.get(node)
+    edits.push({ start: node.start, end: node.start + node.kind.length, text: place === 'each' ? ' ' : '0,' })
+    if (kind === 'var') hoisted.push(...boundBy(node).map(({ name }) => `__isolet.var(${quote(rename(name))});`))
+    else {
+      for (const { start } of boundBy(node)) targets.set(start, `__isolet.${kind}.`)
+      for (const { id, init, end } of node.declarations) {
+        if (!init) insert(end, '=void 0')
+        else if (id.type === 'Identifier' && (isFunction(init) || init.type === 'ClassExpression')) {
+          // A function takes its name from a key, and not from a property that it is assigned to.
+          const key = `{[${quote(id.name)}]:`
+          insert(id.start, key)
+          insert(id.end, '}')
+          const opensAt = text.indexOf('=', id.end) + 1
+          const plain = /^[\s=]*$/.test(text.slice(id.end, init.start))
+          insert(plain ? opensAt : init.start, key)
+          insert(plain ? end : init.end, '}')
+        }
+      }
+    }
+    if (place !== 'each' && place !== 'init' && text[node.end - 1] !== ';') insert(node.end, ';')
+  }
+
+  /** The function stays where it is, so that no line moves, inside another that is hoisted. */
+  function hoist({ start, end }: Node, id: Identifier): void {
+    const [maker, key] = [`$__hoist${start}`, `[${quote(id.name)}]`]
+    const head = text.slice(start, id.start) + blank(text.slice(id.start, id.end))
+    edits.push({ start, end: id.end, text: `function ${maker}(){return{${key}:${head}` })
+    gone.add(id.start)
+    insert(end, `}${key}}`)
+    hoisted.push(`__isolet.let.${rename(id.name)}=${maker}();`)
+  }
+
+  const rewritten = new Set<Node>()
+  const enums = new Set<string>()
+  for (const [index, statement] of found.body.entries()) {
+    const node = declared(statement)
+    if (node.type === 'FunctionDeclaration' && node.id) hoist(node, node.id)
+    else if (node.type === 'ClassDeclaration' && node.id) {
+      edits.push({ start: node.start, end: node.start + 5, text: `__isolet.let.${rename(node.id.name)}=class` })
+      insert(node.end, ';')
+    } else if (node.type === 'VariableDeclaration' && !node.kind.endsWith('using')) {
+      const [first] = boundBy(node)
+      const next = found.body[index + 1]
+      // An enum that is declared again would otherwise keep its old members.
+      const isNewEnum = node.kind === 'var' && first && next && isEnum(next) && !enums.has(first.name)
+      if (isNewEnum) enums.add(first.name)
+      variables(node, isNewEnum && !node.declarations[0]?.init ? 'let' : node.kind)
+      rewritten.add(node)
+    } else if (node.type === 'ImportDeclaration') {
+      for (const specifier of node.specifiers) {
+        const alias = `$__import${specifier.start}`
+        aliases.set(specifier, alias)
+        gone.add(specifier.local.start)
+        hoisted.push(`__isolet.bind(${quote(rename(specifier.local.name))},()=>${alias});`)
+      }
+    }
+  }
+  for (const node of found.vars.keys()) if (!rewritten.has(node)) variables(node, 'var')
+
+  for (const [start, { name, end, shorthand }] of found.names) {
+    const target = (targets.get(start) ?? '') + rename(name)
+    if (target !== name && !gone.has(start)) edits.push({ start, end, text: shorthand ? `${name}:${target}` : target })
+  }
+  if (hoisted.length > 0) edits.unshift({ start: 0, end: 0, text: hoisted.join('') })
+
+  function importOf({ specifiers, source, end }: ImportDeclaration): string {
+    const from = text.slice(source.start, end)
+    const clauses = specifiers.map((each) => {
+      if (each.type === 'ImportNamespaceSpecifier') return `*as ${aliases.get(each)}`
+      const name = each.type === 'ImportSpecifier' ? text.slice(each.imported.start, each.imported.end) : 'default'
+      return `{${name} as ${aliases.get(each)}}`
+    })
+    return clauses.map((clause) => `import ${clause} from ${from}`).join('\n;') || `import ${from}`
+  }
+
+  return { edits, declares, rename, importOf }
+}
