@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { existsSync } from 'node:fs'
 import { describe, it } from 'node:test'
 import { createSandbox } from '../src/index.ts'
 import { fakeNode, gate, isAlive, until, withTools } from './support.ts'
@@ -47,6 +48,16 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.deepEqual([failure.code, isAlive(pid)], ['WORKER_LOST', false])
     assert.match(error, /stopped answering/)
     assert.equal((await sandbox.execute({ code: '1' })).result, 1)
+  })
+
+  const onLinux = { skip: !existsSync('/proc/self/task') && 'reads /proc' }
+  it('keeps a worker that is silent only because it is short of CPU', onLinux, async () => {
+    const nodePath = fakeNode('starved', `exec ${process.execPath} ${import.meta.dirname}/fake-worker.ts`)
+    await using sandbox = createSandbox({ nodePath, workers: 1 })
+    await sandbox.ready()
+    const pid = firstPid(sandbox)
+    const code = JSON.stringify([4500, { type: 'done', retained: false, text: '"late"' }])
+    assert.deepEqual([(await sandbox.execute({ code })).result, firstPid(sandbox)], ['late', pid])
   })
 
   it('keeps the last deadline itself', async () => {

@@ -57,6 +57,28 @@ describe('A runaway program', () => {
     })
   }
 
+  it("cannot spend its parked neighbours' memory", onLinux, async () => {
+    await using shared = createSandbox({ workers: 1 })
+    const { tool, open } = gate()
+    let waits = 0
+    const options = withTools({ wait: () => ++waits && tool() })
+    const neighbours = Array.from({ length: 40 }, () => shared.execute({ code: 'await tools.wait()', ...options }))
+    await until(() => waits === 40)
+    let peak = 0
+    const watch = setInterval(() => {
+      for (const { pid } of shared.stats().workers) {
+        peak = Math.max(peak, peakMb(pid))
+        if (peakMb(pid) > 1500) process.kill(pid, 'SIGKILL')
+      }
+    }, 2)
+    const { failure } = await shared.execute({ code: runaways.find(({ name }) => name === 'json-stringify-wide').code })
+    clearInterval(watch)
+    open('unharmed')
+    const results = (await Promise.all(neighbours)).map(({ result }) => result)
+    assert.deepEqual([failure?.code, results, waits], ['MEMORY_LIMIT', Array(40).fill('unharmed'), 40])
+    assert.ok(peak > 0 && peak < 1000, `peaked at ${peak} MB`)
+  })
+
   it('loses no line to a crash, however many were on their way', async () => {
     const code = `for (let i = 0; i < 9; i++) console.log('x'.repeat(100_000)); 'x'.repeat(2e8).split('')`
     let stalled = false

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
-import { spawnSync } from 'node:child_process'
+import { spawn, spawnSync } from 'node:child_process'
 import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { describe, it } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
@@ -40,6 +41,38 @@ describe('A worker', () => {
     const { stdout, signal } = await parent.catch((error) => error)
     assert.deepEqual([signal, Number(stdout) > 0], ['SIGKILL', true])
     await until(() => !isAlive(stdout))
+  })
+
+  it('outlives a signal to the whole process group, so that its caller can drain', async () => {
+    // A group of its own, with no journal to hide a death.
+    const script = `
+      import { once } from 'node:events'
+      import { createSandbox } from ${JSON.stringify(new URL('../dist/index.js', import.meta.url))}
+      const signal = (name) => Promise.all([once(process, name), process.kill(-process.pid, name)]).then(() => name)
+      const { result, error } = await createSandbox({ journalLimit: 0 }).execute({
+        code: "return [await tools.signal('SIGTERM'), await tools.signal('SIGINT'), await tools.signal('SIGHUP')]",
+        providers: [{ name: 'tools', tools: { signal } }],
+      })
+      console.log(error ?? result.join())`
+    const caller = spawn(process.execPath, ['--input-type=module', '-e', script], { detached: true, timeout: 60_000 })
+    assert.equal(await text(caller.stdout), 'SIGTERM,SIGINT,SIGHUP\n')
+  })
+
+  it('that has no file descriptors to start with says so, and starts once there are some', async () => {
+    const { stdout } = await runScript(
+      `import { closeSync, openSync } from 'node:fs'
+      import { setTimeout as sleep } from 'node:timers/promises'
+      const held = []
+      try { for (;;) held.push(openSync('/dev/null')) } catch {}
+      const sandbox = createSandbox()
+      const refused = await sandbox.execute({ code: '1' })
+      for (const descriptor of held) closeSync(descriptor)
+      while ((await sandbox.execute({ code: '1' })).error) await sleep(20)
+      console.log(refused.failure.code, refused.error)`,
+      { node: fakeNode('cramped', `ulimit -n 256; exec ${process.execPath} "$@"`) },
+    )
+    assert.match(stdout, /^ENGINE_UNAVAILABLE .*EMFILE: this process has no file descriptors left/)
+    assert.doesNotMatch(stdout, /nodePath/)
   })
 
   it('that cannot start is retried with back-off, and its reason reaches the caller', async () => {
