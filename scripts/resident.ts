@@ -13,3 +13,12 @@ export function residentMb(pids: number[]): number[] {
 export const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0)
 
 export const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN
+
+/** Returns false if the process has just gone. */
+export function signal(pid: number, name: NodeJS.Signals): boolean {
+  try {
+    return process.kill(pid, name)
+  } catch {
+    return false
+  }
+}

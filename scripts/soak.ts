@@ -1,128 +1,29 @@
-// A long mixed load with runaways, aborts and kills of the sandbox's own workers.
+// Long and hard loads. Each prints its figures, and the exit status says whether all of them held.
 //
-//   npm run soak -- [runs]
-import { createSandbox, type ExecuteRequest } from 'isolet'
-import { median, residentMb, sum } from './resident.ts'
+//   npm run soak -- [runs] [--only mixed,buggy,killed,starved]
+import { parseArgs } from 'node:util'
+import { serverLoads, type Verdict } from './soak-loads.ts'
+import { mixed } from './soak-mixed.ts'
 
-const RUNS = Number(process.argv[2] ?? 50_000)
-const CONCURRENCY = 64
-/** A worker is killed about once in this many runs. */
-const KILL_EVERY = 2000
-/** Memory counts as flat if the last quarter's median is within this factor of the second's. */
-const FLAT = 1.2
+const { values, positionals } = parseArgs({ allowPositionals: true, options: { only: { type: 'string' } } })
+const runs = Number(positionals[0] ?? 200_000)
+if (!Number.isInteger(runs) || runs < 1000) throw new Error('The number of runs must be a whole number, at least 1000')
 
-let seed = 1
-function random(): number {
-  seed = (seed * 48271) % 2147483647
-  return seed / 2147483647
+// The mixed load goes first, since it measures this process's memory.
+const loads: Record<string, () => Promise<Verdict>> = {
+  mixed: () => mixed(runs),
+  ...(process.platform === 'linux' ? serverLoads : {}),
 }
+const asked = values.only?.split(',') ?? Object.keys(loads)
+const unknown = asked.filter((name) => !Object.hasOwn(loads, name))
+if (unknown.length > 0) throw new Error(`Unknown load ${unknown}; choose from ${Object.keys(loads)}`)
 
-const BOUNDS = ['TIMEOUT', 'MEMORY_LIMIT']
-type Kind = [weight: number, body: string, expected: string[], options?: () => Partial<ExecuteRequest>]
-const KINDS: Kind[] = [
-  [4000, '', ['ok']],
-  [3000, 'for (let n = 0; n < 3; n++) await host.note(tag, n)', ['ok']],
-  [1000, 'await Promise.all(Array.from({ length: 20 }, (_, n) => host.note(tag, n)))', ['ok']],
-  [800, 'console.log(tag); await new Promise((done) => setTimeout(done, 5))', ['ok']],
-  [400, 'await host.note(tag, 0, new Uint8Array(200_000))', ['ok']],
-  [300, "await crypto.subtle.digest('SHA-256', new TextEncoder().encode(new URL('http://a/' + tag).href))", ['ok']],
-  [300, 'throw new Error(String(tag))', ['THROWN']],
-  [
-    150,
-    'await host.note(tag, 0); await new Promise(() => {})',
-    ['ABORTED'],
-    () => ({ signal: AbortSignal.timeout(Math.floor(random() * 200)) }),
-  ],
-  [30, 'for (;;) {}', BOUNDS, () => ({ timeout: 100 })],
-  [10, 'const kept = []; for (;;) kept.push(Array(1e4).fill(0.5))', BOUNDS, () => ({ memoryLimit: 16 })],
-  [3, 'Array.prototype.indexOf.call({ length: 2 ** 53 - 1 }, 1)', BOUNDS, () => ({ timeout: 100 })],
-  [1, "'x'.repeat(2e8).split('')", BOUNDS],
-]
-const TOTAL_WEIGHT = sum(KINDS.map(([weight]) => weight))
-
-function pick(): Kind {
-  let left = random() * TOTAL_WEIGHT
-  for (const kind of KINDS) {
-    left -= kind[0]
-    if (left < 0) return kind
-  }
-  return KINDS[0] as Kind
+const failed: string[] = []
+for (const [name, load] of Object.entries(loads)) {
+  if (!asked.includes(name)) continue
+  const verdict = await load()
+  console.log(name, verdict)
+  if (!verdict.held) failed.push(name)
 }
-
-const sandbox = createSandbox({ timeout: 20_000 })
-const pids = new Set<number>()
-const answers = new Uint8Array(RUNS)
-/** A bit for each call that a run can make. */
-const calls = new Uint32Array(RUNS)
-const outcomes: Record<string, number> = {}
-const faults = { crossed: 0, repeated: 0, unexpected: 0 }
-const samples: { caller: number; workers: number }[] = []
-let kills = 0
-let toolCalls = 0
-
-async function runOne(tag: number): Promise<void> {
-  const [, body, expected, options] = pick()
-  const note = (sender: number, call: number): void => {
-    toolCalls++
-    if (sender !== tag) faults.crossed++
-    if ((calls[tag] ?? 0) & (1 << call)) faults.repeated++
-    calls[tag] = (calls[tag] ?? 0) | (1 << call)
-  }
-  const { result, error, failure, logs } = await sandbox.execute({
-    code: `const tag = ${tag}; ${body}; return tag`,
-    providers: [{ name: 'host', tools: { note } }],
-    onExecutionSettled: () => answers.fill((answers[tag] ?? 0) + 1, tag, tag + 1),
-    ...options?.(),
-  })
-  const outcome = failure?.code ?? 'ok'
-  outcomes[outcome] = (outcomes[outcome] ?? 0) + 1
-  const told = [...logs.map(({ text }) => text), ...(outcome === 'ok' ? [result] : outcome === 'THROWN' ? [error] : [])]
-  if (told.some((each) => Number(each) !== tag)) faults.crossed++
-  if (outcome === 'WORKER_LOST' || expected.includes(outcome)) return
-  faults.unexpected++
-  console.error(`Run ${tag} (${body}) ended as ${outcome}: ${error}`)
-}
-
-let started = 0
-async function lane(): Promise<void> {
-  while (started < RUNS) {
-    const tag = started++
-    const live = sandbox.stats().workers.map(({ pid }) => pid)
-    for (const pid of live) pids.add(pid)
-    if (tag % 250 === 0)
-      samples.push({ caller: process.memoryUsage.rss() / 2 ** 20, workers: median(residentMb(live)) || 0 })
-    const victim = random() < 1 / KILL_EVERY ? live[Math.floor(random() * live.length)] : undefined
-    if (victim && process.kill(victim, 'SIGKILL')) kills++
-    await runOne(tag)
-  }
-}
-
-const began = performance.now()
-await Promise.all(Array.from({ length: CONCURRENCY }, lane))
-const seconds = (performance.now() - began) / 1000
-await sandbox.close()
-
-function quarters(key: 'caller' | 'workers'): number[] {
-  const size = Math.floor(samples.length / 4)
-  return [0, 1, 2, 3].map((index) =>
-    Math.round(median(samples.slice(index * size, (index + 1) * size).map((each) => each[key]))),
-  )
-}
-const memory = { caller: quarters('caller'), worker: quarters('workers') }
-const problems = {
-  ...faults,
-  notAnsweredOnce: answers.filter((count) => count !== 1).length,
-  orphans: residentMb([...pids]).length,
-  growing: Object.values(memory).filter(([, second = 0, , last = 0]) => last > second * FLAT).length,
-}
-console.log({
-  runs: RUNS,
-  seconds: Math.round(seconds),
-  outcomes,
-  toolCalls,
-  kills,
-  workersStarted: pids.size,
-  medianMbByQuarter: memory,
-  problems,
-})
-process.exitCode = sum(Object.values(problems)) > 0 ? 1 : 0
+console.log(failed.length > 0 ? `Not held: ${failed.join(', ')}` : `Held: ${asked.join(', ')}`)
+process.exitCode = failed.length > 0 ? 1 : 0
