@@ -1,3 +1,3 @@
 import { start as startIsolet } from './isolet.mjs'
 
-export const start = (options) => startIsolet(options, 'inline')
+export const start = (options) => startIsolet(options, { isolation: 'inline' })

@@ -1,9 +1,15 @@
 import { DEFAULTS } from '../lib/adapter-kit.mjs'
 
-export async function start(options, isolation = 'process') {
+export async function start(options, overrides = {}) {
   const { timeoutMs, memoryMb, mockOrigin, modules } = { ...DEFAULTS, ...options }
   const { createSandbox } = await import('../../../dist/index.js')
   const outbound = mockOrigin ? { hosts: [new URL(mockOrigin).host] } : null
-  const { execute, close } = createSandbox({ isolation, timeout: timeoutMs, memoryLimit: memoryMb, outbound, modules })
+  const { execute, close } = createSandbox({
+    timeout: timeoutMs,
+    memoryLimit: memoryMb,
+    outbound,
+    modules,
+    ...overrides,
+  })
   return { run: (code, tools) => execute({ code, providers: [{ name: 'tools', tools }] }), close }
 }

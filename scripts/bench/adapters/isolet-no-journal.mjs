@@ -1,0 +1,3 @@
+import { start as startIsolet } from './isolet.mjs'
+
+export const start = (options) => startIsolet(options, { journalLimit: 0 })
