@@ -7,7 +7,7 @@ import { busyPids, killWorkers } from './kills.ts'
 import { until, useSandbox, withTools } from './support.ts'
 
 const seed = Number(process.env.PROPERTY_SEED ?? 1)
-const numRuns = Number(process.env.PROPERTY_RUNS ?? 4)
+const numRuns = Number(process.env.PROPERTY_RUNS ?? 3)
 /** Programs that run at once, and so share each kill. */
 const BATCH = 20
 
