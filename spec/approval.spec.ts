@@ -29,6 +29,14 @@ inBothModes('Approval', ({ isolation, run, result }) => {
     assert.deepEqual([needsApproval, annotations, args], [true, { destructiveHint: true }, [{ amount: 7 }]])
   })
 
+  it('gives needsApproval the context that the tool will get', async () => {
+    const seen = []
+    const look = () => void seen.push(toolContext())
+    await result(ATTEMPT, acting({ needsApproval: look, execute: look }))
+    assert.equal(seen[0].tool, 'act')
+    assert.deepEqual(seen[0], seen[1])
+  })
+
   it('denies a call whose needsApproval throws', async () => {
     const needsApproval = () => Promise.reject(new Error('secret'))
     assert.equal(await result(ATTEMPT, acting({ needsApproval }, { approve: () => true })), DENIED)
