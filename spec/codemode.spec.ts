@@ -6,6 +6,7 @@ import { InMemoryTransport } from '@modelcontextprotocol/sdk/inMemory.js'
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
 import { createExecutor } from '../src/codemode.ts'
 import { useSandbox } from './support.ts'
+import { cannotResume, sandboxFor } from './suspending.ts'
 
 const info = { name: 'spec', version: '1' }
 
@@ -80,6 +81,15 @@ describe('the executor for @cloudflare/codemode', () => {
     assert.equal((await run('await bank.pay(); return "paid"')).error, '__CODEMODE_PAUSE__')
     assert.equal((await run('bank.fail().catch((error) => error.message)')).result, 'Declined')
     assert.match((await run('bank.forbidden()')).error, /was denied/)
+  })
+
+  it('reports a suspension as a plain error, without its ids', async (test) => {
+    const waiting = createExecutor(sandboxFor(test, { approve: () => 'suspend' }))
+    assert.deepEqual(await waiting.execute('async () => codemode.add(2, 3)', fns), {
+      result: undefined,
+      error: cannotResume('codemode.add'),
+      logs: [],
+    })
   })
 
   it('reports bad providers and never rejects', async () => {

@@ -10,6 +10,7 @@ import * as server2 from '@modelcontextprotocol/server'
 import { toolContext } from '../src/index.ts'
 import { createCodeServer } from '../src/mcp.ts'
 import { useSandbox, withTools } from './support.ts'
+import { cannotResume, openBank } from './suspending.ts'
 
 const info = { name: 'spec', version: '1' }
 const image = { type: 'image', mimeType: 'image/png', data: 'iVBORw0KGgo=' }
@@ -44,6 +45,17 @@ describe('createCodeServer', () => {
       ['search', 'execute'],
     )
     assert.deepEqual(await list(many), few)
+  })
+
+  it('reports a suspension as a plain error, without its ids', async () => {
+    const { grant, made } = openBank()
+    const { run } = await open(grant)
+    const error = { code: 'SUSPENDED', name: 'RunSuspendedError', message: cannotResume('bank.pay') }
+    assert.deepEqual(await run('await bank.note(1); await Promise.all([bank.pay(2), bank.pay(3)])'), {
+      content: [{ type: 'text', text: JSON.stringify({ error }) }],
+      isError: true,
+    })
+    assert.deepEqual(made, ['note 1'])
   })
 
   it('declares the best matches of a search, and counts the rest', async () => {

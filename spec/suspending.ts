@@ -52,3 +52,7 @@ export function sandboxFor(test, options) {
   test.after(sandbox.close)
   return sandbox
 }
+
+/** What a model reads of a suspension, through an adapter that cannot resume. */
+export const cannotResume = (names) =>
+  `The program stopped before calls that need approval (${names}), which cannot be given here. Its other calls were made, so do not run the program again.`

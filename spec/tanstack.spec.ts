@@ -5,6 +5,7 @@ import { createCodeModeTool } from '@tanstack/ai-code-mode'
 import { z } from 'zod'
 import { createIsolateDriver } from '../src/tanstack.ts'
 import { useSandbox } from './support.ts'
+import { cannotResume, sandboxFor } from './suspending.ts'
 
 const define = (name, shape, execute) =>
   toolDefinition({ name, description: name, inputSchema: z.object(shape) }).server(execute)
@@ -46,6 +47,15 @@ describe("TanStack's code mode on our driver", () => {
   it('returns a value that survives JSON', async () => {
     const { result } = await run('return { big: 1n, seen: new Set(["a"]), at: new Date(0), gone: undefined }')
     assert.deepEqual(result, { big: '1n', seen: { 'Set(1)': ['a'] }, at: '1970-01-01T00:00:00.000Z' })
+  })
+
+  it('reports a suspension as a plain error, without its ids', async (test) => {
+    const driver = createIsolateDriver(sandboxFor(test, { approve: () => 'suspend' }))
+    assert.deepEqual(await run('return await external_double({ n: 4 })', { driver }), {
+      success: false,
+      error: { name: 'RunSuspendedError', message: cannotResume('__bindings.external_double') },
+      logs: [],
+    })
   })
 
   it("applies the tool's timeout and memory limit", async () => {

@@ -1,6 +1,37 @@
-// For an adapter whose own tools want more than a `true` from the sandbox's `approve`.
-import { DECIDED } from './shared-decided.ts'
-import type { ToolContext } from './types.ts'
+// What an adapter needs to know of approval, beyond the public API.
+import { DECIDED, neverLeased } from './shared-decided.ts'
+import type { ErrorCode } from './shared-errors.ts'
+import type { ExecuteResult, ToolContext } from './types.ts'
+
+/** From `resume`, these say nothing of the program. */
+const NOT_THE_RUNS_OWN: (ErrorCode | undefined)[] = [
+  'INVALID_REQUEST',
+  'RUN_NOT_FOUND',
+  'CONFLICT',
+  'REPLAY_FAILED',
+  'STORE_FAILED',
+  'CLOSED',
+  'ENGINE_UNAVAILABLE',
+  'BUSY',
+]
+const NAMES_SHOWN = 5
 
 /** Whether this call was suspended, and then approved by a decision. */
 export const wasDecided = (context: ToolContext): boolean => (context as { [DECIDED]?: boolean })[DECIDED] === true
+
+/** Whether it is the resume that failed and not the run, which another resume may yet bring to its end. */
+export const isUnsettled = (outcome: ExecuteResult): boolean =>
+  NOT_THE_RUNS_OWN.includes(outcome.failure?.code) || neverLeased.has(outcome)
+
+/** For an adapter that cannot resume: a suspension as a plain failure, which promises a model no later answer. */
+export function withoutSuspension(outcome: ExecuteResult): ExecuteResult {
+  if (!outcome.suspended) return outcome
+  const { suspended, ...failed } = outcome
+  const names = [...new Set(suspended.pending.map(({ provider, tool }) => `${provider}.${tool}`))]
+  const shown = names.slice(0, NAMES_SHOWN).join(', ') + (names.length > NAMES_SHOWN ? ' and more' : '')
+  const advice = 'Its other calls were made, so do not run the program again.'
+  return {
+    ...failed,
+    error: `The program stopped before calls that need approval (${shown}), which cannot be given here. ${advice}`,
+  }
+}

@@ -48,6 +48,12 @@ export function readable(value: unknown): unknown {
   return value instanceof ArrayBuffer || ArrayBuffer.isView(value) ? showBinary(value) : value
 }
 
+/** For a value that is sent on whole as JSON, where a BigInt would throw and a Map would be empty. */
+export function asJson(value: unknown): unknown {
+  const text = JSON.stringify(value, (_, member) => (member === undefined ? member : readable(member)))
+  return text === undefined ? undefined : JSON.parse(text)
+}
+
 /** An MCP image block whose data a client would accept: base64, or bytes. */
 function asImage(value: object): Image | undefined {
   const { type, data, mimeType } = value as Record<string, unknown>

@@ -3,6 +3,7 @@
  *
  * @module isolet/codemode
  */
+import { withoutSuspension } from './agent-approval.ts'
 import { type Provider, parseForDispatch, type Sandbox, stringifyForDispatch } from './index.ts'
 
 /**
@@ -105,13 +106,14 @@ export function createExecutor(sandbox: Sandbox): Executor {
   async function run(...[code, given, options]: Arguments): ReturnType<Executor['execute']> {
     const connectors = options?.connectors ?? []
     const providers = Array.isArray(given) ? given : [{ name: 'codemode', fns: given }]
-    const { result, error, logs } = await sandbox.execute({
+    const outcome = await sandbox.execute({
       code,
       providers: [...providers.map(toProvider), ...connectors.map(({ name }) => ({ name }))],
       dispatch: (provider, method, argsJson) =>
         callConnector(connectors.find(({ name }) => name === provider) as Connector, method, argsJson),
       consoleFormat: 'string',
     })
+    const { result, error, logs } = withoutSuspension(outcome)
     const lines = logs.map(({ level, text }) => (level === 'log' ? text : `[${level}] ${text}`))
     return error === undefined ? { result, logs: lines } : { result, error, logs: lines }
   }

@@ -1,4 +1,5 @@
 // Code mode as an MCP server.
+import { withoutSuspension } from './agent-approval.ts'
 import { HOW_TO_WRITE, PROGRAM_SCHEMA } from './agent-describe.ts'
 import { IMAGE_ROOM, readOutputLimit, render } from './agent-render.ts'
 import { searchTools } from './agent-search.ts'
@@ -106,7 +107,7 @@ export function createCodeServer(options: CodeServerOptions): CodeServer {
       return runOptions.onToolCall?.(call)
     }
     const onToolCall = progressToken === undefined ? runOptions.onToolCall : report
-    const outcome = await sandbox.execute({ ...runOptions, code, signal, onToolCall })
+    const outcome = withoutSuspension(await sandbox.execute({ ...runOptions, code, signal, onToolCall }))
     const { text, images } = render(outcome, code, room, IMAGE_ROOM)
     return textAnswer(text, outcome.failure !== undefined, images)
   }

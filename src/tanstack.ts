@@ -4,7 +4,8 @@
  * @module isolet/tanstack
  */
 import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
-import { readable } from './agent-render.ts'
+import { withoutSuspension } from './agent-approval.ts'
+import { asJson } from './agent-render.ts'
 import type { Provider, Sandbox, ToolDefinition } from './index.ts'
 
 /** The provider's name, as `approve` and the observers see it. */
@@ -22,18 +23,13 @@ function toProvider(bindings: IsolateConfig['bindings']): Provider {
   return { name: PROVIDER, tools: Object.fromEntries(tools), prelude: PRELUDE }
 }
 
-/** TanStack sends the value on as JSON, where a BigInt would throw and a Map would be empty. */
-function asJson(value: unknown): unknown {
-  const text = JSON.stringify(value, (_, member) => (member === undefined ? member : readable(member)))
-  return text === undefined ? undefined : JSON.parse(text)
-}
-
 function createContext(sandbox: Sandbox, { bindings, timeout, memoryLimit }: IsolateConfig): IsolateContext {
   const providers = [toProvider(bindings)]
   const disposal = new AbortController()
   return {
     async execute<Value>(code: string) {
-      const outcome = await sandbox.execute({ code, providers, timeout, memoryLimit, signal: disposal.signal })
+      const request = { code, providers, timeout, memoryLimit, signal: disposal.signal }
+      const outcome = await sandbox.execute(request).then(withoutSuspension)
       const logs = outcome.logs.map(({ level, text }) => PREFIXES[level] + text)
       if (!outcome.failure) return { success: true, value: asJson(outcome.result) as Value, logs }
       const { line: _line, column: _column, ...failure } = outcome.failure
