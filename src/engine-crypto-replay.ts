@@ -17,17 +17,20 @@ interface Material {
 /** The place of the key whose padding or nonce may be random, if it is not a secret one. */
 const KEY_AT: Record<string, number> = { sign: 1, encrypt: 1, wrapKey: 2 }
 
+/** In a project that has the DOM's types, the global is typed for other keys than Node's. */
+const subtle = (): webcrypto.SubtleCrypto => crypto.subtle as webcrypto.SubtleCrypto
+
 async function materialOf(key: Key, extractable: boolean): Promise<Material> {
   const { name, hash, namedCurve, length } = key.algorithm as unknown as Record<string, string>
   const algorithm = { name: name as string, hash, namedCurve, length }
-  const jwk = await crypto.subtle.exportKey('jwk', key)
+  const jwk = await subtle().exportKey('jwk', key)
   return { jwk, algorithm, extractable: extractable || key.type === 'public', usages: key.usages }
 }
 
 async function rebuild(materials: Material[]): Promise<Generated> {
   const [first, second] = await Promise.all(
     materials.map(({ jwk, algorithm, extractable, usages }) =>
-      crypto.subtle.importKey('jwk', jwk, algorithm, extractable, usages),
+      subtle().importKey('jwk', jwk, algorithm, extractable, usages),
     ),
   )
   return second ? { publicKey: first as Key, privateKey: second } : (first as Key)
