@@ -48,6 +48,23 @@ function check(what: string, body: () => void): void {
 
 const prints = (...command: Parameters<typeof run>): void => assert.equal(run(...command), printed)
 const ERROR_ONLY = `import { createSandbox } from 'isolet'\ncreateSandbox().execute({ code: '1' }).then(({ error }) => console.log(error))`
+/** Suspends a run, or resumes the one that it is given. It needs no `pg`, which the package does not depend on. */
+const STORES = `import { createSandbox } from 'isolet'
+import { postgresStore } from 'isolet/postgres'
+import { sqliteStore } from 'isolet/sqlite'
+postgresStore({ query: async () => ({ rows: [] }) })
+const sandbox = createSandbox({
+  store: sqliteStore('runs.db'),
+  providers: [{ name: 'bank', tools: { pay: () => 'paid' } }],
+  approve: () => 'suspend',
+})
+export async function step(runId = '', callId = '') {
+  const { result, error, suspended } = await (runId
+    ? sandbox.resume({ runId, decisions: { [callId]: true } })
+    : sandbox.execute({ code: 'await bank.pay()' }))
+  console.log(suspended ? [suspended.runId, suspended.pending[0].callId].join(' ') : (error ?? result))
+  await sandbox.close()
+}`
 const tsconfig = (compilerOptions: object, include: string[]): string =>
   JSON.stringify({ compilerOptions: { strict: true, target: 'es2022', ...compilerOptions }, include })
 
@@ -70,6 +87,14 @@ function checkInstalled(tarball: string): void {
     })
     check(`Bun runs it with workers on Node ${major}`, () => prints(app, major, tool('bun'), 'bun.js'))
   }
+  write(app, {
+    'stores.ts': STORES,
+    'step.js': "import { step } from './stores.ts'\nawait step(...process.argv.slice(2))",
+  })
+  check('a run that Node 24 suspends in SQLite is resumed by Node 26', () => {
+    const ids = run(app, 24, 'node', 'step.js').trim().split(' ')
+    assert.equal(run(app, 26, 'node', 'step.js', ...ids), 'paid\n')
+  })
   for (const [format, file] of [
     ['esm', 'out/whole.js'],
     ['cjs', 'out/whole.cjs'],
