@@ -137,13 +137,13 @@ inBothModes('A run', ({ isolation, sandbox, run, result, failure }) => {
     await wait.entered
     assert.deepEqual(
       { ...stats(), workers: stats().workers.length },
-      { workers: isolation === 'inline' ? 0 : 1, running: 1, queued: 0, retained: 0 },
+      { workers: isolation === 'inline' ? 0 : 1, running: 1, queued: 0, retained: 0, sessions: 0 },
     )
     await Promise.all([close(), close()])
     assert.equal((await running).failure.code, 'CLOSED')
     assert.equal((await execute({ code: '1' })).failure.code, 'CLOSED')
     await assert.rejects(ready(), { code: 'CLOSED' })
-    assert.deepEqual(stats(), { workers: [], running: 0, queued: 0, retained: 0 })
+    assert.deepEqual(stats(), { workers: [], running: 0, queued: 0, retained: 0, sessions: 0 })
   })
 
   it('keeps its process alive, which an idle sandbox does not', async () => {
