@@ -5,10 +5,11 @@ import { findDynamicImports } from '../src/program-parser.ts'
 import { prepareProgram, type StripTypes } from '../src/program-prepare.ts'
 import type { Scope } from '../src/program-variables.ts'
 
-const stripTypes: StripTypes = (text) => {
+const stripTypes: StripTypes = (text, keepUnusedImports) => {
   const { sourceMap } = transform(text, {
     transforms: ['typescript'],
     disableESTransforms: true,
+    keepUnusedImports,
     filePath: 'program.ts',
     sourceMapOptions: { compiledFilename: 'program.js' },
   })

@@ -20,8 +20,8 @@ const NAMES_SHOWN = 5
 export const wasDecided = (context: ToolContext): boolean => (context as { [DECIDED]?: boolean })[DECIDED] === true
 
 /** Whether it is the resume that failed and not the run, which another resume may yet bring to its end. */
-export const isUnsettled = (outcome: ExecuteResult): boolean =>
-  NOT_THE_RUNS_OWN.includes(outcome.failure?.code) || neverLeased.has(outcome)
+export const isUnsettled = ({ failure }: ExecuteResult): boolean =>
+  failure !== undefined && (NOT_THE_RUNS_OWN.includes(failure.code) || neverLeased.has(failure))
 
 /** For an adapter that cannot resume: a suspension as a plain failure, which promises a model no later answer. */
 export function withoutSuspension(outcome: ExecuteResult): ExecuteResult {

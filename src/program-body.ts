@@ -14,7 +14,8 @@ export const LONE_FUNCTION = '$__main'
 export interface Body {
   source: string
   anchors: Anchors
-  imports: { specifier: string; declaration: string; offset: number }[]
+  /** One that is `optional` is left out if there is no such module. */
+  imports: { specifier: string; declaration: string; offset: number; optional?: boolean | undefined }[]
   /** The variables that it adds to its session. */
   declares: string[]
 }
@@ -47,7 +48,8 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
   for (const node of found.body) {
     if (node.type === 'ImportDeclaration') {
       const declaration = kept?.importOf(node) ?? text.slice(node.start, node.end)
-      imports.push({ specifier: String(node.source.value), declaration, offset: node.source.start })
+      const optional = kept?.mayBeTypes(node)
+      imports.push({ specifier: String(node.source.value), declaration, offset: node.source.start, optional })
       erase(node.start, node.end)
     } else if (node.type === 'ExportAllDeclaration' || (node.type === 'ExportNamedDeclaration' && node.source)) {
       throw mistake('A program cannot re-export a module. Import what it needs and return the result.', node.start)

@@ -7,7 +7,7 @@ import { type Anchors, blank, normalizeText, originalOffset, positionAt } from '
 import type { Scope } from './program-variables.ts'
 import { type Fault, fault } from './shared-errors.ts'
 
-export type StripTypes = (text: string) => { code: string; anchors: Anchors }
+export type StripTypes = (text: string, keepUnusedImports: boolean) => { code: string; anchors: Anchors }
 
 export interface Program {
   source: string
@@ -47,7 +47,11 @@ function mistakeIn(error: unknown, maps: Anchors[] = []): { mistake: Mistake } {
 function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader): Reading {
   if (found.hasFence) return { mistake: { message: 'Unexpected code fence', pos: text.indexOf('```') }, fenced: true }
   try {
-    const { source, anchors, imports, declares } = buildBody(text, found, scope)
+    const { source, anchors, imports, declares } = buildBody(
+      text,
+      found,
+      scope && { ...scope, wasTyped: maps.length > 0 },
+    )
     for (const each of imports) each.offset = maps.reduce((offset, map) => originalOffset(map, offset), each.offset)
     return {
       program: {
@@ -68,7 +72,7 @@ function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader):
 function readTypeScript(text: string, stripTypes: StripTypes, reader: Reader, earlier: Anchors[] = []): Reading {
   let maps = earlier
   try {
-    const { code, anchors } = stripTypes(text)
+    const { code, anchors } = stripTypes(text, Boolean(reader.scope))
     maps = [anchors, ...earlier]
     return build(code, survey(code, Boolean(reader.scope)), maps, reader)
   } catch (error) {

@@ -11,6 +11,8 @@ export interface Scope {
   reserved: ReadonlySet<string>
   /** Those of them that a program has declared. Programs get a stand-in for each. */
   shadowed: ReadonlySet<string>
+  /** The program had types. What it imports and does not use may then be one, or be meant for a later program. */
+  wasTyped?: boolean
 }
 
 interface Rewrite {
@@ -20,9 +22,20 @@ interface Rewrite {
   rename: (name: string) => string
   /** Binds nothing that the program can see, since that would hide a later declaration from its functions. */
   importOf: (node: ImportDeclaration) => string
+  /** Whether all that it imports may be types, whose module need not exist. */
+  mayBeTypes: (node: ImportDeclaration) => boolean
 }
 
+type Specifier = ImportDeclaration['specifiers'][number]
+
 const quote = JSON.stringify
+
+/** The name that it imports, as a string literal. A namespace has none. */
+function exportOf(specifier: Specifier): string | undefined {
+  if (specifier.type !== 'ImportSpecifier') return specifier.type === 'ImportDefaultSpecifier' ? '"default"' : undefined
+  const { imported } = specifier
+  return quote(imported.type === 'Identifier' ? imported.name : imported.value)
+}
 
 function bindings(pattern: Pattern | null): Identifier[] {
   if (pattern?.type === 'Identifier') return [pattern]
@@ -43,7 +56,7 @@ export const declaredNames = ({ body, vars }: Survey): string[] => [
   ...new Set([...body.map(declared), ...vars.keys()].flatMap(boundBy).map(({ name }) => name)),
 ]
 
-export function keepVariables(text: string, found: Survey, { reserved, shadowed }: Scope): Rewrite {
+export function keepVariables(text: string, found: Survey, { reserved, shadowed, wasTyped }: Scope): Rewrite {
   const declares = declaredNames(found)
   const shadows = new Set(declares.filter((name) => reserved.has(name)))
   const rename = (name: string): string => (shadows.has(name) || shadowed.has(name) ? SHADOW + name : name)
@@ -90,6 +103,21 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed 
     hoisted.push(`__isolet.let.${rename(id.name)}=${maker}();`)
   }
 
+  const mentions = Map.groupBy(wasTyped ? found.names : [], ([, { name }]) => name)
+  const mayBeType = ({ local }: Specifier): boolean =>
+    Boolean(wasTyped) && (mentions.get(local.name) ?? []).every(([start]) => start === local.start)
+
+  function bind(specifier: Specifier): void {
+    const alias = `$__import${specifier.start}`
+    const bindTo = (value: string): string => `__isolet.bind(${quote(rename(specifier.local.name))},()=>${value});`
+    const key = exportOf(specifier)
+    aliases.set(specifier, alias)
+    gone.add(specifier.local.start)
+    if (!mayBeType(specifier)) hoisted.push(bindTo(alias))
+    else if (!key) hoisted.push(`if(typeof ${alias}==="object")${bindTo(alias)}`)
+    else hoisted.push(`if(typeof ${alias}==="object"&&${key} in ${alias})${bindTo(`${alias}[${key}]`)}`)
+  }
+
   const rewritten = new Set<Node>()
   const enums = new Set<string>()
   for (const [index, statement] of found.body.entries()) {
@@ -106,14 +134,7 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed 
       if (isNewEnum) enums.add(first.name)
       variables(node, isNewEnum && !node.declarations[0]?.init ? 'let' : node.kind)
       rewritten.add(node)
-    } else if (node.type === 'ImportDeclaration') {
-      for (const specifier of node.specifiers) {
-        const alias = `$__import${specifier.start}`
-        aliases.set(specifier, alias)
-        gone.add(specifier.local.start)
-        hoisted.push(`__isolet.bind(${quote(rename(specifier.local.name))},()=>${alias});`)
-      }
-    }
+    } else if (node.type === 'ImportDeclaration') node.specifiers.forEach(bind)
   }
   for (const node of found.vars.keys()) if (!rewritten.has(node)) variables(node, 'var')
 
@@ -126,12 +147,14 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed 
   function importOf({ specifiers, source, end }: ImportDeclaration): string {
     const from = text.slice(source.start, end)
     const clauses = specifiers.map((each) => {
-      if (each.type === 'ImportNamespaceSpecifier') return `*as ${aliases.get(each)}`
-      const name = each.type === 'ImportSpecifier' ? text.slice(each.imported.start, each.imported.end) : 'default'
-      return `{${name} as ${aliases.get(each)}}`
+      const key = exportOf(each)
+      return key && !mayBeType(each) ? `{${key} as ${aliases.get(each)}}` : `*as ${aliases.get(each)}`
     })
     return clauses.map((clause) => `import ${clause} from ${from}`).join('\n;') || `import ${from}`
   }
 
-  return { edits, declares, rename, importOf }
+  const mayBeTypes = ({ start, source, specifiers }: ImportDeclaration): boolean =>
+    Boolean(wasTyped) && specifiers.every(mayBeType) && text.slice(start, source.start).includes('from')
+
+  return { edits, declares, rename, importOf, mayBeTypes }
 }

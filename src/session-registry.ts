@@ -7,6 +7,7 @@ import { failedResult } from './run-result.ts'
 import { createSessionIsolate } from './session-isolate.ts'
 import { runInSession, type Session } from './session-run.ts'
 import { openShelf } from './session-shelf.ts'
+import { neverLeased } from './shared-decided.ts'
 import { type Fault, fault } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
 import type { ExecuteResult } from './types.ts'
@@ -100,7 +101,11 @@ export function createSessions(facilities: Facilities, { handlesIdleTimeout, que
 
     function fail(cause: Fault): void {
       if (run) run.fail(cause)
-      else answer({ ...failedResult(cause, []), state: context.past ? 'kept' : 'rolled-back' })
+      else {
+        const outcome = failedResult(cause, [])
+        if (context.past && outcome.failure) neverLeased.add(outcome.failure)
+        answer({ ...outcome, state: context.past ? 'kept' : 'rolled-back' })
+      }
     }
 
     function onClose(cause: Fault): void {

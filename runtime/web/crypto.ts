@@ -1,6 +1,6 @@
 // Randomness comes from the engine's side. `subtle` loads when it is first read.
 import { MAX_RANDOM_BYTES } from '../../src/shared-crypto.ts'
-import { ask, load } from '../core.ts'
+import { ask, load, settings } from '../core.ts'
 import { declareInterface, requireSecret, toBytes } from './interface.ts'
 
 const SECRET = Symbol()
@@ -12,9 +12,12 @@ const typedArrayName = Object.getOwnPropertyDescriptor(Object.getPrototypeOf(Uin
   ?.get as (this: unknown) => string | undefined
 
 let pool: Uint8Array = new Uint8Array()
+/** Each of a session's programs has settings of its own. Bytes left to the next would be drawn again after a rollback. */
+let drawnFor: object | undefined
 
 function randomBytes(count: number): Uint8Array {
-  if (pool.length < count) pool = ask('random', { count: Math.max(count, POOL_SIZE) })
+  if (pool.length < count || drawnFor !== settings) pool = ask('random', { count: Math.max(count, POOL_SIZE) })
+  drawnFor = settings
   const bytes = pool.subarray(0, count)
   pool = pool.subarray(count)
   return bytes

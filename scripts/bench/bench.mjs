@@ -1,7 +1,6 @@
 // Side-by-side timings of code-mode sandboxes.
 //
 //   npm run bench -- [peer | path/to/adapter.mjs ...] [--with path]... [--rounds 3] [--only calls,rows] [--out results.json]
-//                    [--against peer]
 //
 // Peers are interleaved in rounds, each in a new child process. Figures are medians over all rounds' samples.
 // The adapter contract is in lib/adapter-kit.mjs and the workloads are in lib/workloads.mjs.
@@ -17,7 +16,6 @@ const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     with: { type: 'string', multiple: true, default: [] },
-    against: { type: 'string' },
     rounds: { type: 'string', default: '3' },
     only: { type: 'string', default: Object.keys(workloads).join() },
     out: { type: 'string', default: join(import.meta.dirname, 'dist/results.json') },
@@ -27,8 +25,6 @@ const selected = flags.only.split(',')
 const unknown = selected.filter((name) => !workloads[name])
 if (unknown.length) throw new Error(`Unknown workload ${unknown}; choose from ${Object.keys(workloads)}`)
 const peers = [...resolvePeers(positionals), ...flags.with.flatMap((path) => resolvePeers([path]))]
-if (flags.against && !peers.some(({ name }) => name === flags.against))
-  throw new Error(`--against must name one of ${peers.map(({ name }) => name)}`)
 const results = Object.fromEntries(peers.map(({ name }) => [name, { samples: {}, errors: {}, peakMb: 0 }]))
 
 /** One round of one peer. A crash costs only the workload that was running. */
@@ -79,13 +75,6 @@ function cell({ samples, errors }, metric, q = 0.5) {
   )
 }
 
-/** How much longer the same work takes than it does for `base`. */
-function cost(record, base, metric, q = 0.5) {
-  const [own, other] = [record, base].map(({ samples }) => quantile(samples[metric] ?? [], q))
-  const percent = 100 * (metric === 'throughput' ? other / own : own / other) - 100
-  return Number.isNaN(percent) ? '-' : `${percent < 0 ? '' : '+'}${percent.toFixed(1)}%`
-}
-
 const COLUMNS = [
   ['p50 ms', 'latency'],
   ['p99 ms', 'latency', 0.99],
@@ -120,12 +109,6 @@ printRow(['peer', ...COLUMNS.map(([title]) => title), 'peak RSS MB'])
 printRow(Array(COLUMNS.length + 2).fill('---'))
 for (const [name, record] of Object.entries(results)) {
   printRow([name, ...COLUMNS.map(([, metric, q]) => cell(record, metric, q)), record.peakMb])
-}
-const base = results[flags.against]
-for (const [name, record] of Object.entries(results)) {
-  if (!base || record === base) continue
-  const costs = COLUMNS.map(([, metric, q]) => cost(record, base, metric, q))
-  printRow([`${name}, time over ${flags.against}`, ...costs, '-'])
 }
 for (const [name, { errors }] of Object.entries(results)) {
   for (const [workload, error] of Object.entries(errors))

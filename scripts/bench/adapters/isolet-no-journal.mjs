@@ -1,3 +1,0 @@
-import { start as startIsolet } from './isolet.mjs'
-
-export const start = (options) => startIsolet(options, { journalLimit: 0 })
