@@ -11,5 +11,5 @@ export async function start(options, overrides = {}) {
     modules,
     ...overrides,
   })
-  return { run: (code, tools) => execute({ code, providers: [{ name: 'tools', tools }] }), close }
+  return { run: (code, tools, more) => execute({ code, providers: [{ name: 'tools', tools }], ...more }), close }
 }

@@ -1,0 +1,64 @@
+// What keeping the journal costs on each workload.
+//
+//   npm run bench:journal -- [--rounds 15]
+//
+// A machine's speed drifts by more than that cost, so each run is compared with the one beside it in the same sandbox.
+import { execFileSync } from 'node:child_process'
+import { parseArgs } from 'node:util'
+import { start } from './adapters/isolet.mjs'
+import { setUp } from './lib/set-up.mjs'
+import { workloads } from './lib/workloads.mjs'
+
+const { values: flags } = parseArgs({ options: { rounds: { type: 'string', default: '15' } } })
+const ARMS = [{}, { journalLimit: 0 }]
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
+
+/** In ms: for each arm, in the order they were taken. */
+let times
+
+/** With, without, without, with, so that neither always goes first. */
+const nextArm = () => ((times[0].length + times[1].length + 1) >> 1) % 2
+
+async function timed(work) {
+  const arm = nextArm()
+  const began = performance.now()
+  const outcome = await work(ARMS[arm])
+  times[arm].push(performance.now() - began)
+  return outcome
+}
+
+async function startAlternating(options) {
+  const { run, close } = await start(options)
+  return { run: (code, tools) => timed((arm) => run(code, tools, arm)), close }
+}
+
+const plain = await start()
+const alternating = await startAlternating()
+const measures = {
+  ...Object.fromEntries(Object.entries(workloads).map(([name, go]) => [name, () => go(alternating, startAlternating)])),
+  // Its runs overlap, so the arms take whole turns.
+  async throughput() {
+    for (const _ of ARMS) {
+      const arm = nextArm()
+      const { throughput } = await workloads.throughput({ run: (code, tools) => plain.run(code, tools, ARMS[arm]) })
+      times[arm].push(1000 / throughput[0])
+    }
+  },
+  async start() {
+    const source = (arm) => `import { createSandbox } from 'isolet'
+      process.exit((await createSandbox(${JSON.stringify(arm)}).execute({ code: '1' })).result - 1)`
+    for (let index = 0; index < 4; index++)
+      await timed((arm) => execFileSync(process.execPath, ['--input-type=module', '-e', source(arm)]))
+  },
+}
+
+setUp()
+console.log('| Workload | With, ms | Without, ms | Cost | Pairs |\n| --- | --- | --- | --- | --- |')
+for (const [name, measure] of Object.entries(measures)) {
+  times = [[], []]
+  for (let round = 0; round < Number(flags.rounds); round++) await measure()
+  const ratios = times[0].slice(0, times[1].length).map((ms, index) => ms / times[1][index])
+  const cost = `${(100 * median(ratios) - 100).toFixed(1)}%`
+  console.log(`| ${[name, ...times.map((each) => median(each).toFixed(1)), cost, ratios.length].join(' | ')} |`)
+}
+await Promise.all([plain.close(), alternating.close()])
