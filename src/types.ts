@@ -329,6 +329,10 @@ export interface Failure {
   column?: number
   /** Frames of the program and its modules alone. */
   stack?: string
+  /** What to change in the program. */
+  hint?: string
+  /** The messages of the error's causes. */
+  cause?: string
 }
 
 /**
