@@ -75,6 +75,41 @@ describe('the AI SDK code tool', () => {
     assert.deepEqual(seen, [[{ n: 21 }]])
   })
 
+  it('keeps variables in a session, and shows the model a rollback', async () => {
+    const options = { providers: [toolSetProvider('api', { double })], session: 'chat', callLimit: 0 }
+    const { outputs, descriptions } = await loop(['let n = 1', 'n = 2; await api.double({ n })', 'n'], options)
+    assert.match(descriptions[0], /persist/)
+    assert.match(outputs[1].value.session, /rolled back/)
+    assert.deepEqual(outputs[2].value, { result: 1 })
+  })
+
+  it('declares an async JSON Schema once it has come, and outlives one that never does', async () => {
+    const shape = { type: 'object', properties: { n: { type: 'number' } } }
+    const validate = (value) => ({ success: true, value })
+    const schemas = [jsonSchema(async () => shape), jsonSchema(Promise.resolve(shape), { validate })]
+    for (const schema of schemas) {
+      const echo = { inputSchema: schema, outputSchema: schema, execute: (input) => input }
+      const lost = { ...echo, inputSchema: jsonSchema(() => Promise.reject(new Error('Not found'))) }
+      const { descriptions, outputs } = await loop(['api.echo({ n: 1 })'], {
+        providers: [toolSetProvider('api', { echo, lost })],
+      })
+      assert.match(
+        descriptions[0],
+        /echo\(input\?: { n\?: number }\): Promise<{ n\?: number }>;\n {2}lost\(input: unknown/,
+      )
+      assert.deepEqual(outputs[0].value, { result: { n: 1 } })
+    }
+  })
+
+  it("gives a program the whole answer, whatever a tool's toModelOutput hides", async () => {
+    const user = tool({
+      inputSchema: anything,
+      execute: () => ({ pin: 7 }),
+      toModelOutput: () => ({ type: 'text', value: '' }),
+    })
+    assert.deepEqual(await run('api.user()', { user }), { result: { pin: 7 } })
+  })
+
   it('refuses a bad provider when it is created, and a call without a program', async () => {
     assert.throws(() => createCodeTool({ sandbox, providers: [{ name: 'class' }] }), /reserved word/)
     assert.match((await loop([42], { providers: [] })).outputs[0].value, /Send { code }/)

@@ -9,8 +9,8 @@ import { WebStandardStreamableHTTPServerTransport } from '@modelcontextprotocol/
 import * as server2 from '@modelcontextprotocol/server'
 import { toolContext } from '../src/index.ts'
 import { createCodeServer } from '../src/mcp.ts'
-import { useSandbox, withTools } from './support.ts'
-import { cannotResume, openBank } from './suspending.ts'
+import { until, useSandbox, withTools } from './support.ts'
+import { cannotResume, openBank, sandboxFor } from './suspending.ts'
 
 const info = { name: 'spec', version: '1' }
 const image = { type: 'image', mimeType: 'image/png', data: 'iVBORw0KGgo=' }
@@ -56,6 +56,61 @@ describe('createCodeServer', () => {
       isError: true,
     })
     assert.deepEqual(made, ['note 1'])
+  })
+
+  it('declares the tools in execute only within a describeLimit', async () => {
+    const describing = async (more) =>
+      (await (await open(withTools({ execute }, more))).client.listTools()).tools[1].description
+    assert.match(
+      await describing({ instructions: 'Be brief.' }),
+      /Be brief.\n\nFind the tools with search.*\n.*\n- tools$/,
+    )
+    assert.match(await describing({ describeLimit: 5000 }), /declare const tools/)
+  })
+
+  it('keeps a session for each connection, and forgets it on close', async () => {
+    const closed = []
+    const closeSession = (name) => sandbox.closeSession(name).then(() => closed.push(name))
+    const ada = await open({ sandbox: { ...sandbox, closeSession }, providers: [], session: true })
+    const bob = await open({}, ada.server)
+    assert.match((await ada.client.listTools()).tools[1].description, /persist/)
+    await Promise.all([ada.run('const who = "Ada"'), bob.run('const who = "Bob"')])
+    assert.equal((await ada.run('who')).content[0].text, '{"result":"Ada"}')
+    await ada.client.close()
+    await until(() => closed.length === 1)
+    assert.equal((await bob.run('who')).content[0].text, '{"result":"Bob"}')
+    await ada.server.close()
+    assert.equal(closed.length, 2)
+    for (const session of closed)
+      assert.equal((await sandbox.execute({ session, code: 'typeof who' })).result, 'undefined')
+    const { execute } = sandbox
+    assert.throws(() => createCodeServer({ sandbox: { execute }, session: true }), /closeSession/)
+  })
+
+  it('shares a named session between connections, and leaves it open', async () => {
+    const first = await open({ providers: [], session: 'shared' })
+    await first.run('const n = 1')
+    await first.client.close()
+    assert.equal((await (await open({}, first.server)).run('n')).content[0].text, '{"result":1}')
+  })
+
+  it('denies a call that would suspend a session, whichever approve asks for that', async (t) => {
+    const { grant, made } = openBank()
+    const own = sandboxFor(t, { approve: grant.approve })
+    for (const options of [grant, { sandbox: own, providers: grant.providers }]) {
+      const { run } = await open({ ...options, session: true })
+      const { content } = await run('const noted = await bank.note(1); await bank.pay(2)')
+      assert.match(content[0].text, /ToolDeniedError.*needs approval, which cannot be given here/)
+      assert.equal((await run('noted')).content[0].text, '{"result":"note 1 done"}')
+    }
+    assert.deepEqual(made, ['note 1', 'note 1'])
+  })
+
+  it('starts a session afresh if a wrapper let it suspend', async () => {
+    const execute = (request) => sandbox.execute(Object.fromEntries(Object.entries(request)))
+    const { run } = await open({ ...openBank().grant, sandbox: { ...sandbox, execute }, session: true })
+    assert.match((await run('await bank.pay(2)')).content[0].text, /cannot be given here.*variables are lost/)
+    assert.equal((await run('1')).content[0].text, '{"result":1}')
   })
 
   it('declares the best matches of a search, and counts the rest', async () => {

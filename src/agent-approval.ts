@@ -1,4 +1,5 @@
 // What an adapter needs to know of approval, beyond the public API.
+import { CANNOT_WAIT } from './options-private.ts'
 import { DECIDED, neverLeased } from './shared-decided.ts'
 import type { ErrorCode } from './shared-errors.ts'
 import type { ExecuteResult, ToolContext } from './types.ts'
@@ -35,3 +36,9 @@ export function withoutSuspension(outcome: ExecuteResult): ExecuteResult {
     error: `The program stopped before calls that need approval (${shown}), which cannot be given here. ${advice}`,
   }
 }
+
+/** For the same: a request whose calls are denied where they would have waited, so that it never suspends. */
+export const withoutWaiting = <Request extends object>(request: Request): Request => ({
+  ...request,
+  [CANNOT_WAIT]: 'it needs approval, which cannot be given here. Go on without it.',
+})

@@ -15,16 +15,11 @@ interface StandardSchema {
 /** Characters for one schema: about 15,000 tokens, far past any written for a model to read. */
 const SCHEMA_ROOM = 60_000
 
-export const HOW_TO_WRITE = `Runs a JavaScript or TypeScript program in a sandbox, and answers with its result and logs.
-Write the body of an async function: await the tools, and return what you need to see.
-Loop, filter and join in the program, and return only the answer, since long output is cut.
-A tool that fails throws. Nothing is kept between programs, and Node's APIs are absent.`
-
 export const PROGRAM_SCHEMA = {
   type: 'object' as const,
   properties: { code: { type: 'string' as const, description: 'The program' } },
-  required: ['code'],
-  additionalProperties: false,
+  required: ['code' as const],
+  additionalProperties: false as const,
 }
 
 /** A JSON Schema as it is, or a Standard Schema's if it can give one. */
@@ -48,9 +43,11 @@ function needsNothing(schema: unknown): boolean {
   return type === 'object' && !(required as unknown[] | undefined)?.length && !($ref || allOf || anyOf || oneOf)
 }
 
-function declare({ name, tools, positionalArgs }: Provider, room: number, taken: Map<string, number>): string {
+function declare(provider: Provider, room: number, taken: Map<string, number>): string {
+  const { name, tools, positionalArgs } = provider
+  const head = `${comment(provider.description)}declare const ${name}`
   const anyArguments = positionalArgs === false ? 'input?: unknown' : '...args: unknown[]'
-  if (!tools) return `declare const ${name}: { [tool: string]: (${anyArguments}) => Promise<unknown> };`
+  if (!tools) return `${head}: { [tool: string]: (${anyArguments}) => Promise<unknown> };`
   const aliases: string[] = []
 
   function claimName(hint: string): string {
@@ -76,7 +73,7 @@ function declare({ name, tools, positionalArgs }: Provider, room: number, taken:
   }
 
   const methods = Object.entries(tools).map(method)
-  return [...aliases, `declare const ${name}: ${block(methods)};`].join('\n')
+  return [...aliases, `${head}: ${block(methods)};`].join('\n')
 }
 
 /** Declarations with about `room` characters for each schema. */

@@ -12,10 +12,14 @@ interface Written {
   images: Image[]
 }
 
-/** Characters of JSON: about 8,000 tokens. */
-const OUTPUT_LIMIT = 30_000
-/** Below this, an error and the note of a cut would not both fit. */
-const SMALLEST_LIMIT = 2000
+interface RenderOptions {
+  program: string | undefined
+  limit: number
+  imageRoom: number
+  /** What became of the session's variables. It is never cut. */
+  note: string | undefined
+}
+
 /** Kept for the outer keys and the note of a cut. */
 const FRAME = 200
 const MAX_IMAGES = 20
@@ -23,11 +27,6 @@ const MAX_IMAGES = 20
 export const IMAGE_ROOM = 8 * 1024 * 1024
 const ELEMENTS_SHOWN = 10_000
 const SOURCE_SHOWN = 200
-
-export function readOutputLimit(limit: number = OUTPUT_LIMIT): number {
-  if (Number.isInteger(limit) && limit >= SMALLEST_LIMIT) return limit
-  throw new RangeError(`The option outputLimit must be a whole number of at least ${SMALLEST_LIMIT}, but got ${limit}.`)
-}
 
 function showBinary(value: ArrayBuffer | ArrayBufferView): string {
   const { buffer = value as ArrayBuffer, byteOffset, byteLength } = value as Partial<ArrayBufferView>
@@ -152,20 +151,23 @@ function fit(root: unknown, room: number, imageRoom = 0): Written & { whole: boo
   return { ...best, whole: false }
 }
 
-function showFailure({ code, name, line, column }: Failure, message: string, program: string): object {
-  const text = line === undefined ? undefined : program.split(/\r\n|[\n\r\u2028\u2029]/, line)[line - 1]
-  if (text === undefined) return { code, name, message }
+function showFailure({ code, name, hint, cause, line, column }: Failure, message: string, program?: string): object {
+  const said = { code, name, message, ...(hint && { hint }), ...(cause && { cause }) }
+  if (line === undefined) return said
+  const placed = { ...said, line, ...(column !== undefined && { column }) }
+  const text = program ? program.split(/\r\n|[\n\r\u2028\u2029]/, line)[line - 1] : undefined
+  if (text === undefined) return program ? said : placed
   const start = text.length > SOURCE_SHOWN ? Math.max(0, (column ?? 0) - SOURCE_SHOWN / 2) : 0
-  const source = `${start > 0 ? '…' : ''}${clip(text.slice(start).trim(), SOURCE_SHOWN)}`
-  return { code, name, message, line, ...(column !== undefined && { column }), source }
+  return { ...placed, source: `${start > 0 ? '…' : ''}${clip(text.slice(start).trim(), SOURCE_SHOWN)}` }
 }
 
 /**
  * The JSON of `{ result }` or `{ error }`, with any `logs`, in at most `limit` characters. Images in the result are
  * taken out of it, and returned as far as `imageRoom` allows.
  */
-export function render(outcome: ExecuteResult, program: string, limit: number, imageRoom = 0): Written {
-  const room = limit - FRAME
+export function render(outcome: ExecuteResult, { program, limit, imageRoom, note }: RenderOptions): Written {
+  const session = note ? `,"session":${JSON.stringify(note)}` : ''
+  const room = limit - FRAME - session.length
   const lines = outcome.logs.map(({ level, text }) => (level === 'log' ? text : `[${level}] ${text}`))
   const [key, value] = outcome.failure
     ? ['error', showFailure(outcome.failure, outcome.error, program)]
@@ -178,5 +180,5 @@ export function render(outcome: ExecuteResult, program: string, limit: number, i
   if (logs) fields.push(`"logs":${logs.text}`)
   if (!main.whole || logs?.whole === false)
     fields.push(`"truncated":"Cut to fit ${limit} characters. Return or log less to see it whole."`)
-  return { text: `{${fields.join(',')}}`, images: main.images }
+  return { text: `{${fields.join(',')}${session}}`, images: main.images }
 }

@@ -40,7 +40,7 @@ function rank(entries: Entry[], query: string): Entry[] {
   const scored = entries.map((entry) => ({
     entry,
     name: wordsOf(entry.path),
-    text: entry.description.toLowerCase(),
+    text: `${entry.description}\n${entry.provider.description ?? ''}`.toLowerCase(),
     score: named.has(entry.path) ? Infinity : 0,
   }))
   const exact = scored.filter(({ score }) => score > 0)
@@ -65,10 +65,12 @@ function declarations(entries: Entry[], room: number): string {
       if (owner !== provider || !tool) return []
       const [name, given] = tool
       if (typeof given === 'function') return [tool]
-      const { execute, inputSchema, outputSchema } = given
-      return [[name, { execute, inputSchema, outputSchema, description: clip(description, room) }]]
+      const { execute, inputSchema, outputSchema, needsApproval } = given
+      const text = clip(description, room) + (needsApproval ? '\nNeeds approval, for some or all calls.' : '')
+      return [[name, { execute, inputSchema, outputSchema, description: text }]]
     })
-    return provider.tools ? { ...provider, tools: Object.fromEntries(tools) } : provider
+    const description = provider.description && clip(provider.description, room)
+    return { ...provider, description, tools: provider.tools && Object.fromEntries(tools) }
   })
   return describeWithin(providers, room)
 }

@@ -1,38 +1,19 @@
 // Code mode as one AI SDK tool.
-import { jsonSchema, type Tool } from 'ai'
+import { type FlexibleSchema, jsonSchema, type Tool } from 'ai'
 import { isUnsettled } from './agent-approval.ts'
-import { HOW_TO_WRITE, PROGRAM_SCHEMA } from './agent-describe.ts'
-import { readOutputLimit } from './agent-render.ts'
+import { openCodeMode, SEND_CODE } from './agent-code-tool.ts'
+import { PROGRAM_SCHEMA } from './agent-describe.ts'
+import { readCodeToolOptions } from './agent-options.ts'
 import { type CodeToolOutput, toModelOutput, toOutput } from './ai-output.ts'
 import { type CallOptions, type OuterCall, outerCall } from './ai-tool-set.ts'
-import {
-  type Decision,
-  describeProviders,
-  type ExecuteRequest,
-  type ExecuteResult,
-  type Provider,
-  type RunOptions,
-  type Sandbox,
-} from './index.ts'
+import type { CodeToolOptions, Decision, ExecuteRequest, ExecuteResult, RunOptions } from './index.ts'
 
-/**
- * The options of {@link createCodeTool}: a sandbox, and any run options.
- *
- * @example
- * ```ts
- * const brief = (sandbox: Sandbox): CodeToolOptions => ({ sandbox, providers: [], timeout: 5_000, outputLimit: 8_000 })
- * ```
- */
-export interface CodeToolOptions extends RunOptions {
-  /** Runs the programs. It stays yours to close. */
-  sandbox: Sandbox
-  /** The tools that programs may call, which the code tool's description declares. */
-  providers: readonly Provider[]
-  /** Characters of JSON that the model is shown of one run, at least 2,000. Default: 30,000. */
-  outputLimit?: number | undefined
-}
+/** Lets `toolsContext` have an entry for the tool. In version 6 of the SDK, `Tool` has no third argument for that. */
+type TakingContext<Given> = Given extends unknown
+  ? Omit<Given, 'contextSchema'> & { contextSchema?: FlexibleSchema<Record<string, unknown> | undefined> }
+  : never
 
-type Request = Omit<ExecuteRequest, 'code'>
+type Request = Pick<ExecuteRequest, 'signal' | 'approve'>
 
 /** Rejects unless it learns how the run went on. `code` is only for quoting a line that failed. */
 export type Resume = (
@@ -48,7 +29,7 @@ const hasContext = (call: CallOptions & { experimental_context?: unknown }): boo
   (call.context ?? call.experimental_context) !== undefined
 
 /**
- * One AI SDK tool that runs the model's programs over the providers. A failed program is an answer that the model can
+ * `codeTool` as an AI SDK tool, with the same options. A failed program is an answer that the model can
  * learn from, not a throw. The SDK's `toolApproval` sees only this tool, so guard the inner ones with `approve`.
  *
  * @example
@@ -62,14 +43,11 @@ const hasContext = (call: CallOptions & { experimental_context?: unknown }): boo
  * await sandbox.close()
  * ```
  */
-export function createCodeTool(
-  options: CodeToolOptions,
-): Tool<Record<'code', string>, CodeToolOutput, Record<string, unknown> | undefined> {
-  const { sandbox, outputLimit, approve, ...runOptions } = options
-  const limit = readOutputLimit(outputLimit)
-  const describe = (): string => `${HOW_TO_WRITE}\n\nIts globals:\n\n${describeProviders(runOptions.providers)}`
-  // A provider that no run would accept fails here, where it was written.
-  describe()
+export function createCodeTool(options: CodeToolOptions): TakingContext<Tool<Record<'code', string>, CodeToolOutput>> {
+  const mode = openCodeMode(readCodeToolOptions(options, 'createCodeTool'))
+  const { approve } = options
+  const show = (outcome: ExecuteResult, code: string, call: CallOptions): CodeToolOutput =>
+    toOutput(mode.show(outcome, code, 0), hasContext(call))
 
   /** Executes or resumes, with the SDK's call in reach of the inner tools. */
   async function perform(outer: OuterCall, act: (request: Request) => Promise<ExecuteResult>): Promise<ExecuteResult> {
@@ -78,39 +56,37 @@ export function createCodeTool(
       return approve?.(asked) ?? false
     }
     const signal = outer.options.abortSignal
-    const request = { ...runOptions, signal, approve: typeof approve === 'function' ? guard : approve }
+    const request = { signal, approve: typeof approve === 'function' ? guard : approve }
     const outcome = await outerCall.run(outer, () => act(request))
     signal?.throwIfAborted()
     return outcome
   }
 
   const resume: Resume = async ({ runId, decisions, code }, call) => {
-    const outcome = await perform({ options: call, runId }, (request) =>
-      sandbox.resume({ ...request, runId, decisions }),
-    )
+    const outcome = await perform({ options: call, runId }, (request) => mode.resume({ ...request, runId, decisions }))
     if (outcome.failure && isUnsettled(outcome)) {
       const { name, code } = outcome.failure
       throw Object.assign(new Error(outcome.error), { name, code, runId })
     }
-    return toOutput(outcome, code, limit, hasContext(call))
+    return show(outcome, code, call)
   }
 
   return {
     ...({ [RESUME]: resume } as object),
     // Read at each step, so that the model sees a list of tools that has changed.
     get description() {
-      return describe()
+      return mode.describe()
     },
     inputSchema: jsonSchema<{ code: string }>(PROGRAM_SCHEMA, {
       validate(value) {
         const code = (value as { code?: unknown } | null)?.code
         if (typeof code === 'string') return { success: true, value: { code } }
-        return { success: false, error: new TypeError('Send { code }, with the program as a string.') }
+        return { success: false, error: new TypeError(SEND_CODE) }
       },
     }),
     async execute({ code }, call) {
-      const outcome = await perform({ options: call }, (request) => sandbox.execute({ ...request, code }))
-      return toOutput(outcome, code, limit, hasContext(call))
+      const outcome = await perform({ options: call }, (request) => mode.execute({ ...request, code }))
+      return show(outcome, code, call)
     },
     toModelOutput,
   }

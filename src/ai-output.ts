@@ -1,7 +1,7 @@
 // The code tool's output, and the two forms that it takes in messages.
 import type { ToolResultPart } from 'ai'
-import { asJson, render } from './agent-render.ts'
-import type { ExecuteResult, Suspended } from './index.ts'
+import { asJson } from './agent-render.ts'
+import type { CodeToolResult, Suspended } from './index.ts'
 
 type ModelOutput = ToolResultPart['output']
 export type Waiting = NonNullable<CodeToolOutput['suspended']>
@@ -25,6 +25,10 @@ export type CodeToolOutput = {
     name: string
     /** The error's message. */
     message: string
+    /** What to change in the program. */
+    hint?: string
+    /** The messages of the error's causes. */
+    cause?: string
     /** In the program, from 1. */
     line?: number
     /** In the program, from 1. */
@@ -36,6 +40,8 @@ export type CodeToolOutput = {
   logs?: string[]
   /** Present when something was cut to fit. */
   truncated?: string
+  /** Present when a session's variables were rolled back or lost. */
+  session?: string
   /**
    * The calls that wait for {@link resumeMessages}. Their `args` are never cut, and have the same stand-ins as a result.
    * In messages, this is the tool result's `output.providerOptions.isolet.suspended`.
@@ -55,8 +61,8 @@ function showArgument(value: unknown): unknown {
   }
 }
 
-export function toOutput(outcome: ExecuteResult, program: string, limit: number, hasContext: boolean): CodeToolOutput {
-  const shown: CodeToolOutput = JSON.parse(render(outcome, program, limit).text)
+export function toOutput({ text, outcome }: CodeToolResult, hasContext: boolean): CodeToolOutput {
+  const shown: CodeToolOutput = JSON.parse(text)
   if (!outcome.suspended) return shown
   const { runId } = outcome.suspended
   const pending = outcome.suspended.pending.map((call) => ({ ...call, args: call.args.map(showArgument) }))

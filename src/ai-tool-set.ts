@@ -1,12 +1,13 @@
 // An AI SDK tool set as a provider.
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { asSchema, type FlexibleSchema, type ToolExecutionOptions, type ToolSet } from 'ai'
+import { asSchema, type FlexibleSchema, type Tool, type ToolSet } from 'ai'
 import { wasDecided } from './agent-approval.ts'
 import { jsonSchemaOf } from './agent-describe.ts'
 import { type Provider, type ToolContext, type ToolDefinition, toolContext } from './index.ts'
 
 type InnerTool = ToolSet[string]
-export type CallOptions = ToolExecutionOptions<unknown>
+/** What the SDK gives a tool. Its own name for that takes an argument in version 7, and none in 6. */
+export type CallOptions = Parameters<NonNullable<Tool['execute']>>[1] & { context?: unknown }
 
 /** The code tool's call, as the tools beneath it see it. A run that a tool starts inherits it. */
 export interface OuterCall {
@@ -35,14 +36,29 @@ export const outerCall = new AsyncLocalStorage<OuterCall>()
 /** By callId, under the run's signal, so that those of denied calls go with the run. */
 const asked = new WeakMap<AbortSignal, Map<string, Asked>>()
 
+/** A JSON Schema that is still to come is an empty one, filled in when it does. One that fails to stays empty. */
+function whenKnown(schema: object): object {
+  if (typeof (schema as PromiseLike<object>)?.then !== 'function') return schema
+  const known = {}
+  Promise.resolve(schema).then(
+    (value) => Object.assign(known, value),
+    () => {},
+  )
+  return known
+}
+
 /** Any of the SDK's kinds of schema, as the Standard Schema or JSON Schema that the sandbox reads. */
 function toStandard(given: FlexibleSchema): object {
   const schema = asSchema(given)
   const { validate } = schema
-  if (!validate) return schema.jsonSchema
+  if (!validate) return whenKnown(schema.jsonSchema)
+  let converted: object | undefined
   // The SDK's converter also knows the Zod versions that have none of their own.
-  const convert = (side: 'input' | 'output') => () =>
-    ('~standard' in given && jsonSchemaOf(given, side)) || schema.jsonSchema
+  const convert = (side: 'input' | 'output') => () => {
+    const own = '~standard' in given && jsonSchemaOf(given, side)
+    if (!own) converted ??= whenKnown(schema.jsonSchema)
+    return own || converted
+  }
   async function check(value: unknown): Promise<unknown> {
     if ('~standard' in given) return given['~standard'].validate(value)
     const verdict = await validate?.(value)

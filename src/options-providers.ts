@@ -1,5 +1,6 @@
 // Checks the providers and copies them, so that a run's grant cannot change under it.
 
+import { UNGUARDED } from './options-private.ts'
 import { checkFields, isRecord, type Rules, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
 import { providerNameProblem, toolAlias } from './shared-identifier.ts'
@@ -13,6 +14,7 @@ export interface GrantedTool {
   /** Absent for a tool that never does. */
   needsApproval?: ((args: unknown[]) => unknown) | undefined
   annotations?: ToolAnnotations | undefined
+  unguarded?: boolean
 }
 
 export interface GrantedProvider {
@@ -23,6 +25,7 @@ export interface GrantedProvider {
 
 const PROVIDER_RULES: Rules = {
   name: rule.text,
+  description: rule.text,
   tools: [isRecord, 'an object of tools'],
   positionalArgs: rule.flag,
   prelude: rule.text,
@@ -39,7 +42,8 @@ function grantTool(provider: string, name: string, tools: object): GrantedTool {
     throw invalid(`The needsApproval of the tool ${provider}.${name} must be true, false or a function.`)
   const ask = (args: unknown[]): unknown => (typeof needs === 'function' ? Reflect.apply(needs, tool, args) : true)
   const needsApproval = needs ? ask : undefined
-  return { name, run: (args) => Reflect.apply(execute, tool, args), inputSchema, needsApproval, annotations }
+  const unguarded = Reflect.get(tool as object, UNGUARDED) === true
+  return { name, run: (args) => Reflect.apply(execute, tool, args), inputSchema, needsApproval, annotations, unguarded }
 }
 
 function grantProvider(provider: Provider): GrantedProvider {

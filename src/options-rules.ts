@@ -14,6 +14,8 @@ export const isRecord = (value: unknown): value is object =>
   !(value instanceof Promise)
 
 export const rule = {
+  /** For a field that is checked elsewhere. */
+  anything: [() => true, 'anything'] as Rule,
   text: [(value) => typeof value === 'string', 'a string'] as Rule,
   flag: [(value) => typeof value === 'boolean', 'true or false'] as Rule,
   callback: [(value) => typeof value === 'function', 'a function'] as Rule,

@@ -73,6 +73,8 @@ export type Tool = ToolDefinition['execute'] | ToolDefinition
 export interface Provider {
   /** A unique identifier that is no reserved word and no ECMAScript global. */
   name: string
+  /** What a model is told the provider is for. */
+  description?: string | undefined
   /** Own properties are granted. Without `tools`, {@link RunOptions.dispatch} serves the provider. */
   tools?: Record<string, Tool> | undefined
   /** `false` sends a call's first argument alone, or `{}`, in place of the list of arguments. */

@@ -1,0 +1,171 @@
+// Code mode as one tool, for any framework.
+import { describeProviders, PROGRAM_SCHEMA } from './agent-describe.ts'
+import { type CodeToolOptions, readCodeToolOptions, type Setup } from './agent-options.ts'
+import { type Granted, KEEPING, listProviders, preamble } from './agent-prompt.ts'
+import { IMAGE_ROOM, render } from './agent-render.ts'
+import { searchName, searchProvider } from './agent-search-global.ts'
+import { sessionNote, withoutRunId } from './agent-session.ts'
+import { SESSION_RULES } from './options-read.ts'
+import { checkFields, rule } from './options-rules.ts'
+import { asFault, invalid } from './shared-errors.ts'
+import type { ExecuteRequest, ExecuteResult, Provider, ResumeRequest } from './types.ts'
+
+/**
+ * One run, for the model and for you.
+ *
+ * @example
+ * ```ts
+ * const asToolResult = ({ text, outcome }: CodeToolResult) => ({ content: text, isError: outcome.failure !== undefined })
+ * ```
+ */
+export interface CodeToolResult {
+  /** What to show the model: JSON of at most `outputLimit` characters, with no id of a run or a call. */
+  text: string
+  /** The image blocks in the result, which `text` names by number. `data` is base64. */
+  images: { type: 'image'; data: string; mimeType: string }[]
+  /** What the sandbox answered, uncut. It is for you, and not for the model. */
+  outcome: ExecuteResult
+}
+
+/**
+ * What {@link codeTool} returns. Its functions work when destructured.
+ *
+ * @example
+ * ```ts
+ * const declare = ({ description, inputSchema }: CodeTool) => ({ name: 'code', description, parameters: inputSchema })
+ * ```
+ */
+export interface CodeTool {
+  /** The prompt. It is written afresh at each read, so it follows providers whose tools change. */
+  readonly description: string
+  /** A JSON Schema for `{ code }`. */
+  inputSchema: {
+    type: 'object'
+    properties: { code: { type: 'string'; description: string } }
+    required: 'code'[]
+    additionalProperties: false
+  }
+  /** Runs the model's program, in the given session or else the tool's. A failure is an answer, not a rejection. */
+  run: (input: { code: string }, options?: Pick<ExecuteRequest, 'signal' | 'session'>) => Promise<CodeToolResult>
+  /** Goes on with a suspended run, in the session that it had. Whoever calls this has approved. */
+  resume: (request: Pick<ResumeRequest, 'runId' | 'decisions' | 'signal'>) => Promise<CodeToolResult>
+}
+
+/** A code tool as an adapter holds it, which adds guards and observers of its own to each request. */
+export interface CodeMode {
+  providers: () => readonly Provider[]
+  describe: () => string
+  execute: (request: ExecuteRequest) => Promise<ExecuteResult>
+  resume: (request: ResumeRequest) => Promise<ExecuteResult>
+  /** `program` is only for quoting a line that failed. */
+  show: (outcome: ExecuteResult, program?: string, imageRoom?: number) => CodeToolResult
+}
+
+/** The sentences of a description that depend on the adapter. */
+interface Wording {
+  withoutSession?: string
+  /** Given the name of the program's search function. */
+  howToFind?: (search: string) => string
+  images?: string
+}
+
+export const SEND_CODE = 'Send { code }, with the program as a string.'
+const RUN_RULES = { signal: rule.signal, ...SESSION_RULES }
+const RESUME_RULES = { runId: rule.text, decisions: rule.anything, signal: rule.signal }
+
+const findWith = (search: string): string =>
+  `Find the tools first, with a program such as \`return await ${search}('a few keywords')\`.
+${search}(query: string, limit = 10) resolves to the TypeScript declarations of the best matches, or for '' to the names of all.`
+
+export function openCodeMode(setup: Setup, wording: Wording = {}): CodeMode {
+  const { withoutSession = KEEPING.never, howToFind = findWith, images } = wording
+  const { sandbox, defaults, runOptions, instructions, outputLimit, describeLimit, session, retainHandles } = setup
+  const given = Object.fromEntries(Object.entries(runOptions).filter(([, value]) => value !== undefined))
+  const providers = runOptions.providers ?? defaults?.providers ?? []
+  const guarded = runOptions.approve ? true : defaults && Boolean(defaults.approve)
+  const granted: Granted = { ...defaults, ...given, providers, guarded }
+  /** Once offered it stays, since a model may still hold that description. */
+  let searchable = false
+
+  function describe(): string {
+    const head = preamble(granted, [images, session ? KEEPING.always : withoutSession], outputLimit, instructions)
+    if (providers.length === 0) return head
+    const whole = head.length < describeLimit && `${head}\n\nIts globals:\n\n${describeProviders(providers)}`
+    if (whole && whole.length <= describeLimit) return whole
+    searchable = true
+    return `${head}\n\n${howToFind(searchName(providers))}\nEach is a method of one of these globals:\n${listProviders(providers)}`
+  }
+  describe()
+
+  const grant = (withSearch: boolean) =>
+    withSearch && providers.length > 0
+      ? { ...runOptions, providers: [...providers, searchProvider(providers, outputLimit)] }
+      : runOptions
+
+  return {
+    providers: () => providers,
+    describe,
+    execute: (request) =>
+      sandbox.execute({
+        ...grant(searchable),
+        ...(retainHandles && { retainHandles }),
+        ...(session && { session }),
+        ...request,
+      }),
+    // The run may have begun under another describeLimit. Its journal says whether it has the global.
+    resume: (request) => sandbox.resume({ ...grant(true), ...request }),
+    show(outcome, program, imageRoom = IMAGE_ROOM) {
+      const note = sessionNote(outcome, session !== undefined)
+      return { ...render(withoutRunId(outcome), { program, limit: outputLimit, imageRoom, note }), outcome }
+    },
+  }
+}
+
+function refused(error: unknown): ExecuteResult {
+  const { code, name, message } = asFault(error)
+  return { result: undefined, error: message, logs: [], failure: { code, name } }
+}
+
+/**
+ * Code mode as one tool, for any framework: a description and a schema to give the model, and `run` for its calls.
+ * Throws an `INVALID_REQUEST` error for a bad or unknown option.
+ *
+ * @example
+ * ```ts
+ * import { codeTool, createSandbox } from 'isolet'
+ *
+ * const sandbox = createSandbox()
+ * const code = codeTool({ sandbox, providers: [{ name: 'math', tools: { double: (n: number) => n * 2 } }] })
+ * // Give the model code.description and code.inputSchema. When it calls the tool:
+ * const { text } = await code.run({ code: 'return await math.double(21)' })
+ * console.log(text) // {"result":42}
+ * await sandbox.close()
+ * ```
+ */
+export function codeTool(options: CodeToolOptions): CodeTool {
+  const mode = openCodeMode(readCodeToolOptions(options, 'codeTool'), { withoutSession: KEEPING.sometimes })
+
+  function answer(start: () => Promise<ExecuteResult>, program?: string): Promise<CodeToolResult> {
+    try {
+      return start().then((outcome) => mode.show(outcome, program))
+    } catch (error) {
+      return Promise.resolve(mode.show(refused(error)))
+    }
+  }
+
+  function execute(code: unknown, own: object): Promise<ExecuteResult> {
+    if (typeof code !== 'string') throw invalid(SEND_CODE)
+    return mode.execute({ ...checkFields(own, RUN_RULES, 'option'), code })
+  }
+
+  return {
+    get description() {
+      return mode.describe()
+    },
+    // A copy, since some frameworks write to the schema that they are given.
+    inputSchema: structuredClone(PROGRAM_SCHEMA),
+    // The input is the model's, so nothing but its code is read.
+    run: (input, own = {}) => answer(() => execute(input?.code, own), input?.code),
+    resume: (request) => answer(() => mode.resume(checkFields(request, RESUME_RULES, 'option'))),
+  }
+}

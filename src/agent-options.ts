@@ -1,0 +1,95 @@
+// The options of a code tool, checked where they were written and not in every run.
+import { defaultsOf } from './options-defaults.ts'
+import {
+  LARGEST_PAYLOAD,
+  RUN_RULES,
+  readExecuteRequest,
+  readSandboxOptions,
+  refuseSandboxOptions,
+  SESSION_RULES,
+  type Settings,
+} from './options-read.ts'
+import { checkFields, isRecord, type Rules, rule } from './options-rules.ts'
+import { asFault, invalid, toError } from './shared-errors.ts'
+import type { RunOptions, Sandbox } from './types.ts'
+
+/**
+ * The options of {@link codeTool}: a sandbox, what the model is told, and any run options.
+ *
+ * @example
+ * ```ts
+ * const brief = (sandbox: Sandbox): CodeToolOptions => ({ sandbox, providers: [], timeout: 5_000, outputLimit: 8_000 })
+ * ```
+ */
+export interface CodeToolOptions extends RunOptions {
+  /** Runs the programs. It stays yours to close. */
+  sandbox: Sandbox
+  /** Your own words for the model, which the description has before the declarations. */
+  instructions?: string | undefined
+  /** Characters of JSON that the model is shown of one run, at least 2,000. Default: 30,000. */
+  outputLimit?: number | undefined
+  /** Characters, or `Infinity`. A longer description only lists the providers, and programs get `searchTools`. Default: 60,000. */
+  describeLimit?: number | undefined
+  /** A name of 1 to 200 characters. The programs share their variables, and the model is told so. */
+  session?: string | undefined
+}
+
+export interface Setup {
+  sandbox: Sandbox
+  /** Absent for a wrapper that hides its sandbox. */
+  defaults: Settings | undefined
+  runOptions: RunOptions
+  instructions: string | undefined
+  outputLimit: number
+  describeLimit: number
+  session: string | undefined
+  retainHandles: boolean | undefined
+}
+
+/** About 8,000 tokens. */
+const OUTPUT_LIMIT = 30_000
+/** Below this, an error and the note of a cut would not both fit. */
+const SMALLEST_OUTPUT = 2000
+/** About 15,000 tokens. */
+const DESCRIBE_LIMIT = 60_000
+
+const RULES: Rules = {
+  sandbox: rule.anything,
+  instructions: rule.text,
+  outputLimit: rule.anything,
+  describeLimit: [(value) => value === Infinity || rule.whole(0)[0](value), 'a whole number, or Infinity'],
+  ...SESSION_RULES,
+  ...RUN_RULES,
+}
+
+function read(options: object, maker: string, replaced: Partial<CodeToolOptions>): Setup {
+  if (!isRecord(options)) throw invalid(`${maker} takes an object, such as { sandbox, providers }.`)
+  refuseSandboxOptions(options, maker)
+  // Named, so that they are read from a prototype too.
+  const { sandbox, outputLimit = OUTPUT_LIMIT, approve, ...given } = options as CodeToolOptions
+  const { instructions, describeLimit = DESCRIBE_LIMIT, session, ...own } = { ...given, approve, ...replaced }
+  // The adapters also take an `execute` request, and each call brings its own code and signal.
+  const { code: _, signal: __, retainHandles, ...rest } = own as RunOptions & Record<string, never>
+  const runOptions = maker === 'codeTool' ? own : rest
+  checkFields({ instructions, describeLimit, session, ...runOptions }, RULES, 'option')
+  if (typeof sandbox?.execute !== 'function') throw invalid('The option sandbox is required: one from createSandbox.')
+  const defaults = defaultsOf(sandbox)
+  // A sandbox that cannot be seen may allow any size.
+  const settings = defaults ?? readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD })
+  readExecuteRequest(settings, { ...runOptions, code: '', session, retainHandles })
+  return { sandbox, defaults, runOptions, instructions, outputLimit, describeLimit, session, retainHandles }
+}
+
+/** Throws an `INVALID_REQUEST` error for an option that is unknown, or that no run would accept. */
+export function readCodeToolOptions(options: object, maker: string, replaced: Partial<CodeToolOptions> = {}): Setup {
+  let setup: Setup
+  try {
+    setup = read(options, maker, replaced)
+  } catch (error) {
+    throw error instanceof Error ? error : toError(asFault(error))
+  }
+  const { outputLimit } = setup
+  if (Number.isInteger(outputLimit) && outputLimit >= SMALLEST_OUTPUT) return setup
+  const message = `The option outputLimit must be a whole number of at least ${SMALLEST_OUTPUT}, but got ${outputLimit}.`
+  throw Object.assign(new RangeError(message), { code: 'INVALID_REQUEST' })
+}

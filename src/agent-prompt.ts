@@ -1,0 +1,91 @@
+// A code tool's description: how to write a program, and what it may reach.
+import { clip } from './agent-render.ts'
+import { toolAlias } from './shared-identifier.ts'
+import type { Provider, RunOptions } from './types.ts'
+
+/** A run's options over its sandbox's. What is absent is unknown, and goes unsaid. */
+export interface Granted extends RunOptions {
+  providers: readonly Provider[]
+  /** Whether any `approve` is there to ask. */
+  guarded: boolean | undefined
+}
+
+const NAMES_SHOWN = 50
+const SUMMARY_SHOWN = 300
+
+const HOW_TO_WRITE = `Runs a JavaScript or TypeScript program in a sandbox, and answers with its result and logs.
+Write the body of an async function: await the tools, and return what you need to see.
+Loop, filter and join in the program, and return only the answer, since long output is cut.
+A tool that fails throws.`
+
+export const KEEPING = {
+  never: 'Nothing is kept between programs.',
+  sometimes: 'Nothing is kept between programs, unless an answer says so.',
+  always: `Top-level variables, functions and imports persist from one program to the next, and may be declared again.
+Load data once and use it in later programs. An answer says when variables were rolled back or lost.`,
+}
+
+const NODE = `Of Node's modules there are only path, url, buffer, events, assert, querystring, timers/promises, util and crypto (hashes, HMACs, randomUUID and randomBytes). There is no fs, process or child_process.`
+
+/** On one line whatever it holds, so that nobody's text reads as a sentence of ours. */
+const quote = (text: string): string => JSON.stringify(text).replace(/[\u0085\u2028\u2029]/g, ' ')
+
+function list(names: readonly string[]): string {
+  const rest = names.length - NAMES_SHOWN
+  return names.slice(0, NAMES_SHOWN).join(', ') + (rest > 0 ? ` and ${rest} more` : '')
+}
+
+function modulesLine({ modules }: Granted): string | undefined {
+  if (!modules) return undefined
+  // The packages first: there may be hundreds of files beneath them.
+  const names = Object.keys(modules).sort((a, b) => a.split('/').length - b.split('/').length)
+  return names.length > 0 ? `You can also import ${list(names.map(quote))}.` : 'No package can be imported.'
+}
+
+/** Reads `hosts` alone, since the rest of `outbound` may hold credentials. */
+function fetchLine({ outbound }: Granted): string | undefined {
+  if (outbound === undefined) return undefined
+  if (outbound === 'native') return 'fetch reaches the public internet.'
+  if (typeof outbound === 'function') return 'fetch is available, though a request may be refused.'
+  if (!outbound?.hosts.length) return 'There is no network: fetch rejects.'
+  return `fetch reaches only these hosts: ${list(outbound.hosts.map(quote))}.`
+}
+
+function limitsLine({ timeout, countHostWaits, memoryLimit, callLimit }: Granted, outputLimit: number): string {
+  const limits = [
+    timeout && `${timeout / 1000} s (${countHostWaits ? 'with' : 'not counting'} the time in tools)`,
+    memoryLimit && `${memoryLimit} MB of memory`,
+    callLimit !== undefined && `${callLimit} tool calls and fetches`,
+    `${outputLimit} characters of output`,
+  ]
+  return `A program has at most ${limits.filter(Boolean).join(', ')}.`
+}
+
+function approvalLine({ providers, guarded }: Granted): string | undefined {
+  const names = providers.flatMap(({ name, tools = {} }) =>
+    Object.entries(tools).flatMap(([key, tool]) =>
+      typeof tool !== 'function' && tool.needsApproval ? `${name}.${toolAlias(key)}` : [],
+    ),
+  )
+  if (names.length === 0) return undefined
+  const then = guarded === false ? 'Nobody can give it here, so such a call' : 'A call that is refused'
+  return `These tools need approval, for some or all calls: ${list(names)}. ${then} throws ToolDeniedError.`
+}
+
+/** All of the description that comes before the tools. */
+export function preamble(
+  granted: Granted,
+  more: (string | undefined)[],
+  outputLimit: number,
+  instructions = '',
+): string {
+  const lines = [HOW_TO_WRITE, ...more, NODE, modulesLine(granted), fetchLine(granted)]
+  const facts = [...lines, limitsLine(granted, outputLimit), approvalLine(granted)].filter(Boolean).join('\n')
+  return instructions ? `${facts}\n\n${instructions}` : facts
+}
+
+export function listProviders(providers: readonly Provider[]): string {
+  const line = ({ name, description }: Provider): string =>
+    description ? `- ${name}: ${quote(clip(description, SUMMARY_SHOWN))}` : `- ${name}`
+  return providers.map(line).join('\n')
+}
