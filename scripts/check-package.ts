@@ -124,6 +124,45 @@ function checkInstalled(tarball: string): void {
   )
 }
 
+/** `toolsContext` is new in version 7. */
+const usesAiSdk = (major: number): string => `import { generateText, type LanguageModel, stepCountIs, tool } from 'ai'
+import type { Sandbox } from 'isolet'
+import { createCodeTool, isSuspended, resumeMessages, toolSetProvider } from 'isolet/ai'
+import { z } from 'zod'
+export const double = tool({ inputSchema: z.object({ n: z.number() }), execute: ({ n }) => n * 2 })
+export async function ask(sandbox: Sandbox, model: LanguageModel) {
+  const code = createCodeTool({ sandbox, providers: [toolSetProvider('math', { double })] })
+  const settings = { model, tools: { code }, prompt: 'Go', stopWhen: [isSuspended, stepCountIs(5)] }
+  const { staticToolResults, response } = await generateText(settings)
+  ${major > 6 ? "await generateText({ ...settings, toolsContext: { code: { user: 'ada' } } })" : ''}
+  for (const { input, output } of staticToolResults) {
+    input.code satisfies string
+    output.suspended?.runId satisfies string | undefined
+    // @ts-expect-error
+    output.misspelt
+  }
+  return resumeMessages({ tool: code, messages: response.messages, decisions: {} })
+}`
+const RUNS_AI_TOOL = `import { createSandbox } from 'isolet'
+import { createCodeTool, toolSetProvider } from 'isolet/ai'
+import { double } from './ask.ts'
+const sandbox = createSandbox()
+const { execute } = createCodeTool({ sandbox, providers: [toolSetProvider('math', { double })] })
+console.log((await execute({ code: 'math.double({ n: 21 })' }, { toolCallId: 'first', messages: [] })).result)
+await sandbox.close()`
+
+function checkAiSdk(tarball: string, major: number): void {
+  const others = ['zod', '@types/node'].map((name) => `${name}@${manifest.devDependencies[name]}`)
+  const app = project(`ai-${major}`, 24, tarball, `ai@${major}`, '@types/json-schema', ...others)
+  write(app, {
+    'ask.ts': usesAiSdk(major),
+    'main.js': RUNS_AI_TOOL,
+    'tsconfig.json': tsconfig({ module: 'nodenext', types: ['node'], noEmit: true }, ['ask.ts']),
+  })
+  check(`isolet/ai's types compile against AI SDK ${major}`, () => run(app, 26, tool('tsc')))
+  check(`its tool runs with AI SDK ${major}`, () => assert.equal(run(app, 24, 'node', 'main.js'), '42\n'))
+}
+
 function checkGit(): void {
   // A repository of the working tree, so that what is checked need not be committed yet.
   const copy = join(scratch, 'repository')
@@ -191,6 +230,7 @@ try {
   check('publint passes', () => run(root, 26, tool('publint'), 'run', tarball, '--strict'))
   check('Are The Types Wrong passes', () => run(root, 26, tool('attw'), tarball))
   checkInstalled(tarball)
+  for (const major of [6, 7]) checkAiSdk(tarball, major)
   checkVendored(tarball)
   checkGit()
   console.log(`${passed} passed, 0 failed`)
