@@ -28,6 +28,27 @@ describe('the agent examples', { concurrency: 2 }, () => {
     assert.deepEqual(rest, ['{"result":["Lima","Cairo"]}', 'Lima and Cairo are warm.'])
   })
 
+  it('run the OpenAI Agents SDK, whose model is given the declarations and the result', async () => {
+    const lines = await printedBy('openai-agents')
+    assert.ok(lines.includes('  forecast(input: { city: string }): Promise<{ celsius: number }>;'))
+    assert.equal(lines.at(-1), '{"result":["Lima","Cairo"]}')
+  })
+
+  it("run a LangChain agent, whose second program uses the first one's variables", async () => {
+    const answers = (await printedBy('langchain')).map((line) => JSON.parse(line).result)
+    assert.deepEqual(answers, [3, ['Lima', 'Cairo']])
+  })
+
+  it('run a plain loop, which resumes a program in its session', async () => {
+    assert.deepEqual(await printedBy('tool-loop'), [
+      'Approving shop.refund [{"id":2}]',
+      'user: Refund whatever came late.',
+      'tool: {"result":1}',
+      'tool: {"result":["Refunded order 2"]}',
+      'assistant: The late order is refunded.',
+    ])
+  })
+
   it('talk over stdio to our server, which fronts the filesystem server', async () => {
     const lines = await printedBy('mcp-client')
     assert.ok(lines.includes('  read_text_file(input: {'))
