@@ -50,6 +50,24 @@ describe('the executor for @cloudflare/codemode', () => {
     assert.deepEqual(result, new Uint8Array([2, 1]))
   })
 
+  it("passes a function's arguments and answer as JSON with bytes, and a connector's as they are", async () => {
+    const got = []
+    const answer = { at: new Date(0), gone: undefined, bytes: [Buffer.from([1]), new ArrayBuffer(1)] }
+    const give = (...args) => got.push(args) && answer
+    const code = `[await codemode.give(new Date(1), undefined, { map: new Map([[1, 2]]), words: new Uint16Array([257]) }),
+      (await bank.give(new Date(1))).at, await codemode.drop()]`
+    const connectors = [{ name: 'bank', binding: { callTool: give } }]
+    assert.deepEqual((await execute(code, { give, drop() {} }, { connectors })).result, [
+      { at: '1970-01-01T00:00:00.000Z', bytes: [new Uint8Array([1]), new ArrayBuffer(1)] },
+      new Date(0),
+      undefined,
+    ])
+    assert.deepEqual(got, [
+      ['1970-01-01T00:00:00.001Z', null, { map: {}, words: new Uint8Array([1, 1]) }],
+      ['give', new Date(1)],
+    ])
+  })
+
   it('gives logs as strings, also when the program fails', async () => {
     const code = 'console.log("a", 1, {}); console.warn("b"); console.error("c"); throw new Error("d")'
     assert.deepEqual(await execute(code, []), {

@@ -26,11 +26,17 @@ describe("TanStack's code mode on our driver", () => {
   it('gives logs whose level TanStack can read', async () => {
     const levels = []
     const emitCustomEvent = (name, event) => name === 'code_mode:console' && levels.push([event.level, event.message])
-    await run('console.log({ a: 1 }); console.warn("b"); console.error("c")', {}, { emitCustomEvent })
+    await run(
+      'console.log({ a: 1 }); console.warn("b"); console.error("c"); console.info("%d%%", 1); console.info([2])',
+      {},
+      { emitCustomEvent },
+    )
     assert.deepEqual(levels, [
       ['log', '{ a: 1 }'],
       ['warn', 'b'],
       ['error', 'c'],
+      ['info', '1%'],
+      ['info', '[ 2 ]'],
     ])
   })
 
@@ -47,6 +53,16 @@ describe("TanStack's code mode on our driver", () => {
   it('returns a value that survives JSON', async () => {
     const { result } = await run('return { big: 1n, seen: new Set(["a"]), at: new Date(0), gone: undefined }')
     assert.deepEqual(result, { big: '1n', seen: { 'Set(1)': ['a'] }, at: '1970-01-01T00:00:00.000Z' })
+  })
+
+  it("passes a binding's input and answer as JSON", async () => {
+    const got = []
+    const book = (input) => got.push(input) && { at: new Date(0), gone: undefined, list: [undefined, Number.NaN] }
+    const tools = [define('book', { at: z.string() }, book), define('drop', {}, () => {})]
+    const code = `const answer = await external_book({ at: new Date(1) })
+      return [typeof answer.at, Object.keys(answer), answer.list, typeof await external_drop(null)]`
+    assert.deepEqual((await run(code, { tools })).result, ['string', ['at', 'list'], [null, null], 'undefined'])
+    assert.deepEqual(got, [{ at: '1970-01-01T00:00:00.001Z' }])
   })
 
   it('reports a suspension as a plain error, without its ids', async (test) => {
@@ -69,7 +85,8 @@ describe("TanStack's code mode on our driver", () => {
     const quit = { inputSchema: {}, execute: () => context.dispose() }
     const context = await driver.createContext({ bindings: { count, quit } })
     assert.equal((await context.execute('return await count(1, { emitCustomEvent: 2 })')).value, 1)
-    assert.equal((await context.execute('await quit(); return 1')).error.code, 'ABORTED')
-    assert.equal((await context.execute('return 1')).error.code, 'ABORTED')
+    const error = { code: 'ABORTED', name: 'DisposedError', message: 'Context has been disposed' }
+    for (const code of ['await quit(); return 1', 'return 1'])
+      assert.deepEqual(await context.execute(code), { success: false, error, logs: [] })
   })
 })

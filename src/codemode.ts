@@ -67,6 +67,29 @@ function spellings(name: string): string[] {
   return /^[a-z]+$/.test(spelled) ? [spelled, `${spelled}_`] : [spelled]
 }
 
+/** Cloudflare passes a function's arguments and answer as JSON, in which only bytes stay bytes. */
+function throughJson<Value>(value: Value): Value {
+  const binaries: unknown[] = []
+  // No data can pass for one of the places where bytes were.
+  const tag = crypto.randomUUID()
+  const text = JSON.stringify({ value }, function (this: Record<string, unknown>, key, member) {
+    // Not `member`, which for a Buffer is already the work of its `toJSON`.
+    const given = this[key]
+    if (given instanceof ArrayBuffer) return { [tag]: binaries.push(given) - 1 }
+    if (!ArrayBuffer.isView(given)) return member
+    return { [tag]: binaries.push(new Uint8Array(given.buffer, given.byteOffset, given.byteLength)) - 1 }
+  })
+  const revive = (_: string, member: Record<string, number> | null): unknown =>
+    member?.[tag] === undefined ? member : binaries[member[tag]]
+  return JSON.parse(text, binaries.length > 0 ? revive : undefined).value
+}
+
+function toTool(fns: ResolvedProvider['fns'], name: string): unknown {
+  const fn = fns[name]
+  if (typeof fn !== 'function') return fn
+  return async (...args: never[]) => throughJson(await fn.apply(fns, throughJson(args)))
+}
+
 function toProvider({ name, fns, prelude = '' }: ResolvedProvider): Provider {
   // Aliases and not more tools, so that `approve` and the observers see one name for each function.
   const aliases = Object.keys(fns).flatMap((tool) =>
@@ -74,7 +97,8 @@ function toProvider({ name, fns, prelude = '' }: ResolvedProvider): Provider {
   )
   const aliasing = `((tools) => { for (const [alias, tool] of ${JSON.stringify(aliases)}) Object.hasOwn(tools, alias) ||
     Object.defineProperty(tools, alias, { value: tools[tool], writable: true, configurable: true }) })(${name})`
-  return { name, tools: fns as Provider['tools'], prelude: `${aliasing}\n;${prelude}` }
+  const tools = Object.fromEntries(Object.keys(fns).map((tool) => [tool, toTool(fns, tool)]))
+  return { name, tools: tools as Provider['tools'], prelude: `${aliasing}\n;${prelude}` }
 }
 
 /** A connector reports a pause or a failure in its answer. The program gets either as a throw. */

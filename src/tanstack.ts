@@ -10,15 +10,25 @@ import type { Provider, Sandbox, ToolDefinition } from './index.ts'
 
 /** The provider's name, as `approve` and the observers see it. */
 const PROVIDER = '__bindings'
-const PRELUDE = `for (const name of Object.getOwnPropertyNames(${PROVIDER})) globalThis[name] = ${PROVIDER}[name]`
+/** The sandbox has no `info` level. The prefix joins a first string, which may hold `%s` and its kin. */
+const PRELUDE = `console.info = ((log) => (...args) =>
+  typeof args[0] === 'string' ? log('INFO: ' + args[0], ...args.slice(1)) : log('INFO:', ...(args.length ? args : [''])))(console.log)
+for (const name of Object.getOwnPropertyNames(${PROVIDER})) globalThis[name] = ${PROVIDER}[name]`
 /** TanStack reads a line's level from these. */
 const PREFIXES = { log: '', warn: 'WARN: ', error: 'ERROR: ' }
+const DISPOSED = { name: 'DisposedError', message: 'Context has been disposed' }
+
+/** TanStack's own drivers pass JSON both ways, so its tools' schemas expect a date as a string. */
+const throughJson = (value: unknown): unknown => JSON.parse(JSON.stringify({ value })).value
 
 function toProvider(bindings: IsolateConfig['bindings']): Provider {
   const tools = Object.entries(bindings).map(([name, binding]): [string, ToolDefinition] => [
     name,
     // A binding's second parameter is the caller's context, which a program must not fill. It also validates for itself.
-    { inputSchema: { type: binding.inputSchema?.type }, execute: (input: unknown) => binding.execute(input) },
+    {
+      inputSchema: {},
+      execute: async (input: unknown) => throughJson(await binding.execute(throughJson(input ?? {}))),
+    },
   ])
   return { name: PROVIDER, tools: Object.fromEntries(tools), prelude: PRELUDE }
 }
@@ -33,9 +43,10 @@ function createContext(sandbox: Sandbox, { bindings, timeout, memoryLimit }: Iso
       const logs = outcome.logs.map(({ level, text }) => PREFIXES[level] + text)
       if (!outcome.failure) return { success: true, value: asJson(outcome.result) as Value, logs }
       const { line: _line, column: _column, ...failure } = outcome.failure
-      return { success: false, error: { ...failure, message: outcome.error }, logs }
+      const disposed = failure.code === 'ABORTED' && disposal.signal.aborted
+      return { success: false, error: { ...failure, message: outcome.error, ...(disposed && DISPOSED) }, logs }
     },
-    dispose: async () => disposal.abort(new Error('The context was disposed.')),
+    dispose: async () => disposal.abort(),
   }
 }
 
