@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import ts from 'typescript'
 import { z } from 'zod'
+import * as mini from 'zod/mini'
 import { describeProviders } from '../src/index.ts'
 
 const execute = () => {}
@@ -69,6 +70,10 @@ describe('describeProviders', () => {
       [{ type: 'number', nullable: true }, 'number | null'],
       [{ enum: ['a', -1, true, null] }, '"a" | -1 | true | null'],
       [{ enum: [] }, 'never'],
+      [
+        { type: 'OBJECT', properties: { a: { type: 'ARRAY', items: { type: ['INTEGER', 'Null'] } } } },
+        '{ a?: (number | null)[] }',
+      ],
       [{ const: { at: [1, 'x'] } }, '{ at: [1, "x"] }'],
       [{ items: { anyOf: [{ type: 'string' }, { type: 'integer' }, { type: 'number' }] } }, '(string | number)[]'],
       [{ oneOf: [{ type: 'string' }, {}] }, 'unknown'],
@@ -90,6 +95,81 @@ describe('describeProviders', () => {
     ]
     for (const [schema, type] of cases) assert.equal(typeOf(schema), type)
     compiles(declare(Object.fromEntries(cases.map(([outputSchema], at) => [`t${at}`, { execute, outputSchema }]))))
+  })
+
+  it('keeps a description wherever it stands', () => {
+    const said = (description, type = 'string') => ({ type, description })
+    const levels = [
+      { const: 1, description: 'Low' },
+      { const: 2, title: 'High' },
+    ]
+    const cases = [
+      [said('Root'), '/** Root */ string'],
+      [object({ due: { anyOf: [said('ISO date'), { type: 'null' }] } }), '{ /** ISO date */ due: string | null; }'],
+      [
+        { description: 'Outer.', allOf: [said('Inner.'), { pattern: '^a' }] },
+        '/** Outer. Inner. @pattern "^a" */ string',
+      ],
+      [{ anyOf: [said('Name'), said('Id', 'number')] }, '/** Name */ string | /** Id */ number'],
+      [{ anyOf: [said('Name'), said('Nobody', 'null')] }, '/** Name */ string | /** Nobody */ null'],
+      [{ oneOf: levels }, '/** Low */ 1 | /** High */ 2'],
+      [{ items: said('Tag') }, '(/** Tag */ string)[]'],
+      [{ prefixItems: [said('X'), said('Y')], minItems: 1, items: false }, '[/** X */ string, (/** Y */ string)?]'],
+      [{ additionalProperties: said('Each') }, '{ [key: string]: /** Each */ string }'],
+    ]
+    for (const [schema, type] of cases) assert.equal(typeOf(schema).replace(/\s+/g, ' '), type)
+    compiles(declare(Object.fromEntries(cases.map(([inputSchema], at) => [`t${at}`, { execute, inputSchema }]))))
+  })
+
+  it('notes formats, bounds, lengths, defaults and examples', () => {
+    const circular = {}
+    circular.self = circular
+    const cases = [
+      [z.email().nullable(), '@format "email"'],
+      [z.string().startsWith('a'), '@format "starts_with" @pattern "^a.*"'],
+      [z.int().gt(0).lt(9).multipleOf(2), '@exclusiveMinimum 0 @exclusiveMaximum 9 @multipleOf 2'],
+      [z.string().min(1).max(5), '@minLength 1 @maxLength 5'],
+      [{ default: { tags: ['a'] }, uniqueItems: true, deprecated: false }, '@default {"tags":["a"]} @uniqueItems true'],
+      [
+        { default: false, examples: ['a', [1], circular, 1n], example: 2 },
+        '@default false @example "a" @example [1] @example 2',
+      ],
+    ]
+    for (const [schema, notes] of cases) assert.equal(/^\/\*\* (.*?) \*\//.exec(typeOf(schema))?.[1], notes)
+  })
+
+  it('drops the comments inside a long union before any of its members', () => {
+    const oneOf = Array.from({ length: 1000 }, (_, at) => ({ const: at, description: 'word '.repeat(40) }))
+    assert.match(typeOf({ oneOf }), /^\/\*\* word .* 998 \| 999$/)
+  })
+
+  it('declares a schema of zod/mini as it does the same one of zod', () => {
+    const build = (z) => {
+      const tree = z.object({
+        get children() {
+          return z.array(tree)
+        },
+      })
+      const plain = z.object({
+        due: z.nullable(z.string().check(z.describe('ISO date'), z.minLength(2), z.regex(/^2/))),
+        size: z._default(z.int().check(z.gt(0), z.lte(9)), 1),
+        contact: z.optional(z.union([z.email(), z.url(), z.iso.datetime()])),
+        tags: z.readonly(z.array(z.enum(['a', 'b'])).check(z.length(2))),
+        pair: z.tuple([z.boolean(), z.literal([1, null])], z.number().check(z.multipleOf(2))),
+        counts: z.record(
+          z.string(),
+          z.lazy(() => z.number().check(z.meta({ examples: [3] }))),
+        ),
+        both: z.intersection(z.string(), z.templateLiteral(['a', z.string()])),
+        open: z.looseObject({ at: z.date(), none: z.null() }),
+        parsed: z.pipe(z.string(), z.transform(Number)),
+        flag: z.stringbool(),
+      })
+      return { plain: { execute, inputSchema: plain, outputSchema: plain }, tree: { execute, outputSchema: tree } }
+    }
+    const { plain, tree } = build(mini)
+    assert.equal(declare({ plain }), declare({ plain: build(z).plain }))
+    compiles(declare({ tree }), 'api.tree().then((node): number => node.children[0].children[0].children.length)')
   })
 
   it('reads a Standard Schema through its converter, and says unknown if it has none', () => {
@@ -153,7 +233,19 @@ describe('describeProviders', () => {
   it('keeps text as text', () => {
     const text = '*/ }; declare const leaked: 1; /* **// \u2028 \r\n"\\ `${x}` *'
     const schema = {
-      ...object({ [text]: { description: text, default: text, enum: [text] }, b: { $ref: '#/$defs/a;b' } }),
+      ...object({
+        [text]: { description: text, default: text, enum: [text] },
+        b: { $ref: '#/$defs/a;b' },
+        c: {
+          items: {
+            oneOf: [
+              { const: 1, title: text },
+              { description: text, examples: [{ [text]: text }] },
+            ],
+          },
+        },
+      }),
+      description: text,
       $defs: { 'a;b': { description: text, type: text } },
     }
     compiles(

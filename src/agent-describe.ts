@@ -1,6 +1,7 @@
 // What a model is told before it writes a program.
 
 import { block, comment, memberName, schemaType } from './agent-schema-types.ts'
+import { zodSchema } from './agent-zod.ts'
 import { grantProviders } from './options-providers.ts'
 import { type Fault, toError } from './shared-errors.ts'
 import { toolAlias } from './shared-identifier.ts'
@@ -29,7 +30,9 @@ export function jsonSchemaOf(schema: unknown, side: Side): unknown {
   for (const target of ['draft-2020-12', 'draft-07']) {
     try {
       // Without this option, one Date or transform makes Zod refuse the whole schema.
-      return standard.jsonSchema?.[side]({ target, libraryOptions: { unrepresentable: 'any' } })
+      return (
+        standard.jsonSchema?.[side]({ target, libraryOptions: { unrepresentable: 'any' } }) ?? zodSchema(schema, side)
+      )
     } catch {
       // A converter throws for a target or a type that it does not know.
     }

@@ -1,7 +1,7 @@
 // JSON Schema as TypeScript types. What a type cannot say, or what does not fit, widens to `unknown`.
+import { notesOn, sharesNotes } from './agent-schema-notes.ts'
+import { asList, asSchema, isLiteral, isSchema, quote, type Schema } from './agent-schema-values.ts'
 import { isIdentifier } from './shared-identifier.ts'
-
-type Schema = Record<string, unknown>
 
 /** A `$ref`'s target. `bare` holds the aliases it names outside any object or array. */
 interface Alias {
@@ -14,6 +14,8 @@ interface Walk {
   root: unknown
   /** Characters left to write. Visiting a schema costs some too, so every walk ends. */
   room: number
+  /** The room that comments inside a type leave alone, so that they do not crowd out the types after them. */
+  reserve: number
   aliases: Map<unknown, Alias>
   /** The schemas being written, outermost first. */
   path: Set<unknown>
@@ -27,20 +29,6 @@ const MAX_ALIASES = 200
 const VISIT_COST = 8
 const UNKNOWN = 'unknown'
 const SCALARS = new Set<unknown>(['string', 'number', 'boolean', 'null'])
-const NOTES = ['default', 'format', 'pattern', 'minimum', 'maximum', 'minItems', 'maxItems', 'deprecated']
-
-const isSchema = (value: unknown): value is Schema => typeof value === 'object' && value !== null
-const asSchema = (value: unknown): Schema => (isSchema(value) ? value : {})
-const asList = (value: unknown): unknown[] => (Array.isArray(value) ? value : [])
-
-const quote = (value: unknown): string =>
-  JSON.stringify(value).replace(
-    /[\u0085\u2028\u2029]/g,
-    (end) => `\\u${end.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  )
-
-const isLiteral = (value: unknown): boolean =>
-  value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value)
 
 /** Unquoted, a method called `new` would be a construct signature. */
 export const memberName = (name: string): string => (isIdentifier(name) && name !== 'new' ? name : quote(name))
@@ -64,17 +52,18 @@ function spend(walk: Walk, text: string): string | undefined {
   return text
 }
 
-function commentOn(walk: Walk, value: unknown): string {
-  const schema = asSchema(value)
-  const notes = NOTES.filter((key) => isLiteral(schema[key]) && schema[key] !== Number.MAX_SAFE_INTEGER)
-    .filter((key) => schema[key] !== Number.MIN_SAFE_INTEGER && !(key === 'pattern' && schema.format))
-    .filter((key) => key !== 'deprecated' || schema[key])
-    .map((key) => `@${key} ${quote(schema[key])}`)
-  const text = [schema.description, ...notes].filter((part) => typeof part === 'string').join(' ')
-  if (text.length <= walk.room) return spend(walk, comment(text)) ?? ''
+function commentOn(walk: Walk, schema: unknown, room: number = walk.room): string {
+  if (room <= 0) return ''
+  const text = notesOn(schema)
+  if (text.length <= room) return spend(walk, comment(text)) ?? ''
   // Reading it was work too, and many members may share one huge description.
   walk.room -= Math.ceil(text.length / 1000)
   return ''
+}
+
+/** For a type that is no property's or alias's, and so has its comment just before it. */
+function commentedType(walk: Walk, schema: unknown, owner?: Alias): string {
+  return commentOn(walk, schema, walk.room - walk.reserve).replace(/\n$/, ' ') + typeOf(walk, schema, owner)
 }
 
 /** Only references into the same document resolve. Nothing is fetched. */
@@ -118,7 +107,7 @@ function reference(walk: Walk, target: unknown, hint: string, owner: Alias | und
 }
 
 /** Brackets a type unless it plainly needs none. */
-const grouped = (type: string): string => (/ [|&] /.test(type) ? `(${type})` : type)
+const grouped = (type: string): string => (/ [|&] |^\//.test(type) ? `(${type})` : type)
 
 function union<Item>(walk: Walk, items: unknown[], write: (item: Item) => string): string {
   const members = new Set<string>()
@@ -145,8 +134,10 @@ function arrayType(walk: Walk, { items, prefixItems, additionalItems, minItems, 
   if (fixed.length * VISIT_COST > walk.room) return 'unknown[]'
   // Few writers of a tuple give `minItems`, and none of them mean its members to be optional.
   const needed = typeof minItems === 'number' ? minItems : fixed.length
-  const members = fixed.map((each, index) => (index < needed ? typeOf(walk, each) : `${grouped(typeOf(walk, each))}?`))
-  const others = `${grouped(typeOf(walk, rest))}[]`
+  const members = fixed
+    .map((each) => commentedType(walk, each))
+    .map((type, index) => (index < needed ? type : `${grouped(type)}?`))
+  const others = `${grouped(commentedType(walk, rest))}[]`
   if (members.length === 0) return others
   if (rest !== false && maxItems !== fixed.length) members.push(`...${others}`)
   return `[${members.join(', ')}]`
@@ -172,7 +163,7 @@ function objectType(walk: Walk, schema: Schema): string {
     members.push(`${comment(`${keys.size - members.length} more properties are left out.`)}[key: string]: unknown`)
   } else if (others.length > 0) {
     // An index signature has to admit every named member too.
-    members.push(`[key: string]: ${keys.size > 0 ? UNKNOWN : union(walk, others, (each) => typeOf(walk, each))}`)
+    members.push(`[key: string]: ${keys.size > 0 ? UNKNOWN : union(walk, others, (each) => commentedType(walk, each))}`)
   }
   const line = `{ ${members.join('; ')} }`
   return members.length > 0 && line.length <= 100 && !line.includes('\n') ? line : block(members)
@@ -183,6 +174,9 @@ function impliedType(schema: Schema): string | undefined {
     return 'object'
   return schema.items || schema.prefixItems ? 'array' : undefined
 }
+
+/** Gemini's schemas spell their types in capitals. */
+const lowerCase = (type: unknown): unknown => (typeof type === 'string' ? type.toLowerCase() : type)
 
 function ownType(walk: Walk, schema: Schema): string {
   const values = 'const' in schema ? [schema.const] : schema.enum
@@ -195,9 +189,14 @@ function ownType(walk: Walk, schema: Schema): string {
   }
   const { type = impliedType(schema) } = schema
   // Beside a union or a reference, a bare `type: 'object'` adds only noise.
-  if (type === 'object' && !impliedType(schema) && (schema.anyOf || schema.oneOf || schema.allOf || schema.$ref))
+  if (
+    lowerCase(type) === 'object' &&
+    !impliedType(schema) &&
+    (schema.anyOf || schema.oneOf || schema.allOf || schema.$ref)
+  )
     return UNKNOWN
-  return union(walk, Array.isArray(type) ? type : [type], (each) => {
+  return union(walk, Array.isArray(type) ? type : [type], (given) => {
+    const each = lowerCase(given)
     if (each === 'object') return objectType(walk, schema)
     if (each === 'array') return arrayType(walk, schema)
     if (each === 'integer') return 'number'
@@ -217,7 +216,9 @@ function typeOf(walk: Walk, schema: unknown, owner?: Alias): string {
   const parts = [ownType(walk, schema)]
   if (typeof $ref === 'string')
     parts.push(reference(walk, resolve(walk, $ref), $ref.slice($ref.lastIndexOf('/') + 1), owner))
-  for (const choices of [anyOf, oneOf]) if (asList(choices).length > 0) parts.push(union(walk, asList(choices), inner))
+  const commented = (each: unknown): string => commentedType(walk, each, owner)
+  for (const choices of [anyOf, oneOf].map(asList))
+    if (choices.length > 0) parts.push(union(walk, choices, sharesNotes(choices) ? inner : commented))
   for (const each of asList(allOf)) if (walk.room > 0) parts.push(inner(each))
   walk.path.delete(schema)
   const known = [...new Set(parts)].filter((part) => part !== UNKNOWN)
@@ -228,8 +229,8 @@ function typeOf(walk: Walk, schema: unknown, owner?: Alias): string {
 
 /** A schema's type in about `room` characters, and the declarations of the aliases that it names. */
 export function schemaType(root: unknown, room: number, claimName: Walk['claimName']): [type: string, ...string[]] {
-  const walk: Walk = { root, room, aliases: new Map(), path: new Set(), claimName }
-  const type = typeOf(walk, root)
+  const walk: Walk = { root, room, reserve: room / 2, aliases: new Map(), path: new Set(), claimName }
+  const type = commentedType(walk, root)
   const declarations: string[] = []
   // The loop also visits the aliases that are added while it runs.
   for (const alias of walk.aliases.values())
