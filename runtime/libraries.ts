@@ -63,4 +63,16 @@ export const LIBRARIES = {
     'WritableStreamDefaultWriter',
   ],
   'web/text-streams': ['TextEncoderStream', 'TextDecoderStream'],
+
+  // Node's modules
+  'node/assert': [],
+  'node/buffer': [],
+  'node/crypto': [],
+  'node/events': [],
+  'node/inspect': [],
+  'node/path': [],
+  'node/querystring': [],
+  'node/timers': [],
+  'node/url': [],
+  'node/util': [],
 } as const satisfies Record<string, readonly string[]>

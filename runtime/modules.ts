@@ -1,12 +1,14 @@
 // `require`, `import()` and the values behind every module that is not an ES module.
 import { fromBase64 } from '../src/shared-base64.ts'
 import type { Takes, Tells } from '../src/shared-bridge.ts'
+import { builtInOf } from '../src/shared-built-ins.ts'
 import { parseForDispatch } from '../src/shared-codec.ts'
 import type { Fault } from '../src/shared-errors.ts'
-import { apply, bareRecord, bufferOf, define, keys, Native, parse } from '../src/shared-intrinsics.ts'
+import { apply, bareRecord, bufferOf, define, indexOf, keys, Native, parse, slice } from '../src/shared-intrinsics.ts'
 import type { ModuleKind } from '../src/shared-request.ts'
 import { ask, post } from './bridge.ts'
 import { captureSite, clip, describeThrown, errorAt, type Site } from './failures.ts'
+import { load as loadLibrary } from './loader.ts'
 
 type Factory = (...args: unknown[]) => void
 
@@ -60,8 +62,18 @@ function resolve(
   return resolution
 }
 
+/** `assert/strict` is the member `strict` of the library for `assert`. */
+function builtInExports(id: string): unknown {
+  const slash = indexOf(id, '/')
+  const library = `node/${slash === -1 ? id : slice(id, 0, slash)}` as Parameters<typeof loadLibrary>[0]
+  const exports = loadLibrary<{ default: Record<string, unknown> }>(library).default
+  return slash === -1 ? exports : exports[slice(id, slash + 1)]
+}
+
 /** A module's exports, by its resolved name. */
 export function exportsOf(name: string, kind: ModuleKind): unknown {
+  const builtIn = builtInOf(name)
+  if (builtIn) return builtInExports(builtIn)
   const known = cache[name]
   if (known) return known.exports
   // Cached before it runs, so that a circular require sees the exports so far.
@@ -91,7 +103,10 @@ function makeRequire(importer: string): Require {
     const { name, kind } = resolve(specifier, importer, require, true)
     return exportsOf(name, kind)
   }
-  require.resolve = (specifier: unknown): string => resolve(specifier, importer, require.resolve, true).name
+  require.resolve = (specifier: unknown): string => {
+    const { name } = resolve(specifier, importer, require.resolve, true)
+    return builtInOf(name) ? `${specifier}` : name
+  }
   require.cache = cache
   return require
 }

@@ -142,7 +142,7 @@ function schedule(operation: string, callback: unknown, delay: unknown, args: un
   if (closed) return ++lastId
   const asked = Native.Number(delay)
   // As in Node, the shortest delay is 1 ms.
-  const wait = asked > MAX_DELAY ? MAX_DELAY : asked > 1 ? asked | 0 : 1
+  const wait = operation === 'setImmediate' ? 0 : asked > MAX_DELAY ? MAX_DELAY : asked > 1 ? asked | 0 : 1
   const interval = operation === 'setInterval' ? wait : undefined
   const timer: Timer = { id: ++lastId, due: time() + wait, order: ++lastOrder, index: 0, interval, callback, args }
   byId[timer.id] = timer
@@ -157,6 +157,9 @@ export const setTimeout = (callback: unknown, delay: unknown = 0, ...args: unkno
 
 const setInterval = (callback: unknown, delay: unknown = 0, ...args: unknown[]): number =>
   schedule('setInterval', callback, delay, args)
+
+export const setImmediate = (callback: unknown, ...args: unknown[]): number =>
+  schedule('setImmediate', callback, 0, args)
 
 export function clearTimeout(id: unknown = 0): void {
   const timer = byId[Native.Number(id)]
@@ -174,4 +177,6 @@ export function queueMicrotask(callback: unknown): void {
 export function installTimers(): void {
   const timers = { setTimeout, setInterval, clearTimeout, clearInterval: clearTimeout, queueMicrotask }
   for (const [name, value] of Object.entries(timers)) define(global, name, value)
+  define(global, 'setImmediate', setImmediate, false)
+  define(global, 'clearImmediate', clearTimeout, false)
 }

@@ -43,6 +43,15 @@ const programs = {
     for (let round = 0; round < 6; round++)
       await Promise.all([bank.jitter(), sleep(2), crypto.subtle.digest('SHA-1', new Uint8Array(9)), bank.jitter()]
         .map((each, index) => each.then(() => seen.push(index))))`,
+  'built-ins': `import { createHmac, randomBytes, randomInt, randomUUID } from 'node:crypto'
+    import * as timers from 'timers/promises'
+    const { EventEmitter, once } = require('events'), emitter = new EventEmitter(), util = require('node:util')
+    const seen = [randomUUID(), randomInt(1e9), createHmac('sha1', randomBytes(8)).update(randomBytes(70_000)).digest('hex')]
+    global.setImmediate(() => emitter.emit('soon'))
+    await Promise.all([once(emitter, 'soon'), timers.setTimeout(1), bank.jitter(), timers.setImmediate(), import('path'),
+      util.promisify(randomBytes)(1), import('assert/strict')].map((each, index) => each.then(() => seen.push(index))))
+    for await (const _ of timers.setInterval(2)) if (seen.push(Date.now()) > 12) break
+    seen.push(util.inspect(require('url').parse('/a?b=1', true).query), require('buffer').Buffer.from('é').toString('hex'))`,
   resumed: `const seen = [await bank.note(new Map([[1n, new Date(0)]])), await bank.pay(1), Date.now()]; console.warn('paid')`,
   interrupted: `await bank.pay(1); const seen = ['ToolOutcomeUnknownError']
     if (await bank.cut().catch((error) => error.name) === seen[0]) return seen`,

@@ -8,6 +8,7 @@ import { importCall } from './engine-wrapper.ts'
 import { IMPORT_CALL } from './program-body.ts'
 import { normalizeText } from './program-positions.ts'
 import type { Asks, Takes } from './shared-bridge.ts'
+import { builtInOf, resolveBuiltIn } from './shared-built-ins.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { ModuleKind, ModuleSpec, Resolution } from './shared-request.ts'
 import { resolveSpecifier } from './shared-specifier.ts'
@@ -52,9 +53,13 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
   const exported = new Map<string, Promise<string[] | Fault>>()
   let defined: Promise<unknown> | undefined
 
+  /** A built-in module is linked as a CommonJS one is, and the guest has its source. */
+  const kindOf = (name: string): ModuleKind | undefined => (builtInOf(name) ? 'cjs' : entries.get(name)?.kind)
+
   function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
-    const name = resolveSpecifier(specifier, importer, (candidate) => entries.has(candidate))
-    const kind = name === undefined ? undefined : entries.get(name)?.kind
+    const has = (candidate: string): boolean => entries.has(candidate)
+    const name = resolveSpecifier(specifier, importer, has) ?? resolveBuiltIn(specifier, importer, has)
+    const kind = name === undefined ? undefined : kindOf(name)
     if (name !== undefined && kind && !(requiring && kind === 'js')) return { name, kind }
     const advice = kind ? 'It is an ES module, so import it.' : suggest(specifier, [...entries.keys()], 'modules')
     const from = importer && ` from '${importer}'`
@@ -110,7 +115,7 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
 
   /** Asking the module itself finds the names that Node's static scan misses, such as lodash's. */
   async function namedExports(name: string): Promise<string> {
-    await defineCommonJs()
+    if (!builtInOf(name)) await defineCommonJs()
     const names = await exportNames(name)
     if (!Array.isArray(names))
       throw { ...names, code: unparsed.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
@@ -121,13 +126,13 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
   }
 
   async function compile(name: string): Promise<IsolatedVM.Module> {
-    const { kind, source } = entries.get(name) as Entry
+    const kind = kindOf(name)
     if (kind !== 'js') {
       const named = kind === 'cjs' ? await namedExports(name) : ''
       const facade = `const all=__isolet.exportsOf(${quote(name)},${quote(kind)});export default all;${named}`
       return isolate.compileModule(facade, { filename: 'isolet:facade' })
     }
-    const text = await scriptText(source)
+    const text = await scriptText((entries.get(name) as Entry).source)
     const complete = text.includes(IMPORT_CALL) ? `${text}\n${importCall(name)}` : text
     return isolate.compileModule(complete, { filename: `./${name}` }).catch((error) => {
       throw fault('SYNTAX_ERROR', `Syntax error in module '${name}': ${describeError(error).message}`)
@@ -140,7 +145,7 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
       if ('name' in found && !used.has(found.name)) used.set(found.name, entries.get(found.name))
       return found
     },
-    kindOf: (name) => entries.get(name)?.kind,
+    kindOf,
     sourceOf: (name) => entries.get(name)?.source,
     defineCommonJs,
     usesCommonJs: () => handed !== undefined,

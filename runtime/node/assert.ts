@@ -1,0 +1,2 @@
+export { default } from 'assert'
+export { isDeepStrictEqual } from 'assert/build/internal/util/comparisons.js'

@@ -1,0 +1,39 @@
+// `timers/promises`, on the same timers as the globals, and so replayed with them.
+import { clearTimeout, now, setImmediate as startImmediate, setTimeout as startTimeout } from '../core.ts'
+import { type Abortable, onAbort } from './errors.ts'
+
+function wait(start: (done: () => void) => number, value: unknown, { signal }: Abortable = {}): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const forget = onAbort(signal, (error) => {
+      clearTimeout(timer)
+      reject(error)
+    })
+    const timer = start(() => {
+      forget()
+      resolve(value)
+    })
+  })
+}
+
+const setTimeout = (delay?: unknown, value?: unknown, options?: Abortable): Promise<unknown> =>
+  wait((done) => startTimeout(done, delay), value, options)
+
+const setImmediate = (value?: unknown, options?: Abortable): Promise<unknown> => wait(startImmediate, value, options)
+
+/** Has no timer while nobody waits. Beats that were missed, as in a suspension of days, are not made up for. */
+async function* setInterval(delay?: unknown, value?: unknown, options?: Abortable): AsyncGenerator<unknown> {
+  const period = Number(delay) || 0
+  for (let due = 0; ; ) {
+    const time = now()
+    const left = due ? Math.max(0, Math.min(period, due + period - time)) : period
+    due = time + left
+    yield await setTimeout(left, value, options)
+  }
+}
+
+const scheduler = {
+  wait: (delay: unknown, options?: Abortable) => setTimeout(delay, undefined, options),
+  yield: () => setImmediate(),
+}
+
+export default { promises: { setTimeout, setImmediate, setInterval, scheduler } }
