@@ -287,6 +287,7 @@ describe('A suspended code tool', () => {
     ])
       await assert.rejects(shop.resume(messages, undefined, more), { code: 'INVALID_REQUEST', message })
     assert.throws(() => isSuspended({ steps: Promise.resolve([]) }), /need an await/)
+    for (const state of [[], undefined]) assert.throws(() => isSuspended(state), /takes \{ messages \}/)
     assert.deepEqual(shop.made, [])
     await shop.resume(messages, undefined, { tool: { ...shop.code, title: 'A copy' } })
     assert.deepEqual(shop.made, ['pay 1'])

@@ -105,6 +105,14 @@ inBothModes('Suspending', ({ isolation, sandbox }) => {
     assert.deepEqual([failure.name, made], ['ToolNotFoundError', ['note 1']])
   })
 
+  it('loses nothing to a resume that forgot its providers', async () => {
+    const { suspend, finish } = bankOn(sandbox)
+    const outcome = await suspend('await bank.pay(2)')
+    const { failure, error } = await sandbox.resume(deciding(outcome))
+    assert.deepEqual([failure.code, await finish(outcome)], ['INVALID_REQUEST', 'pay 2 done'])
+    assert.match(error, /grants none/)
+  })
+
   it('suspends a call that dispatch serves', async () => {
     const calls = []
     const dispatch = (...call) => JSON.stringify({ result: calls.push(call) })

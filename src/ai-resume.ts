@@ -76,6 +76,8 @@ export function isSuspended(
     | { steps: readonly { toolResults: readonly ({ output: unknown } | undefined)[] }[] }
     | { messages: readonly ModelMessage[] },
 ): boolean {
+  if (typeof state !== 'object' || state === null || Array.isArray(state))
+    throw invalid('isSuspended takes { messages } or { steps }.')
   if (!('steps' in state)) return findSuspended(state.messages).length > 0
   if (!Array.isArray(state.steps)) throw invalid("steps must be a list. Those of streamText's result need an await.")
   return state.steps.at(-1)?.toolResults.some((result: { output: unknown }) => waitingInOutput(result.output)) ?? false

@@ -13,8 +13,8 @@ import { asFault, type Fault, invalid } from './shared-errors.ts'
 import type { ExecuteResult, Store } from './types.ts'
 
 /** The outcome of a stored run that is not to be started, if it is such a one. */
-function outcomeWithoutRunning({ runId, decisions }: ResumeGrant, stored: StoredRun): ExecuteResult | undefined {
-  const { calls, outcome, last, logs } = stored
+function outcomeWithoutRunning({ runId, decisions, grant }: ResumeGrant, stored: StoredRun): ExecuteResult | undefined {
+  const { calls, outcome, last, logs, program } = stored
   const known = new Set(calls.map((call) => callIdOf(runId, call)))
   const stranger = [...decisions.keys()].find((callId) => !known.has(callId))
   if (stranger !== undefined) {
@@ -26,8 +26,12 @@ function outcomeWithoutRunning({ runId, decisions }: ResumeGrant, stored: Stored
   }
   if (outcome) return outcome
   if (last.lease > Date.now()) return failedResult(conflict(), [])
-  if (!last.dropped) return undefined
-  return failedResult(workerLost(`The run was interrupted, and cannot go on, because ${last.dropped}.`), logs)
+  if (last.dropped)
+    return failedResult(workerLost(`The run was interrupted, and cannot go on, because ${last.dropped}.`), logs)
+  // Surely a slip, and one that would spend each approval on a tool that is not found.
+  if (grant.providers.size > 0 || program.guest.providers.length === 0) return undefined
+  const advice = 'Give resume, or its sandbox, the providers and the approve that execute had.'
+  return failedResult(invalid(`The run has tools, and this resume grants none. ${advice}`), [])
 }
 
 export function createResume(
