@@ -174,7 +174,7 @@ describe('A session with no journal to rebuild it from', () => {
 
   it('is the longest idle one, when the memory store is full', async (test) => {
     const sandbox = sandboxFor(test, { journalLimit: 100_000, runsPerWorker: 1, workers: 1 })
-    const sessions = Array.from({ length: 5 }, () => sessionOn(sandbox, large))
+    const sessions = Array.from({ length: 12 }, () => sessionOn(sandbox, large))
     for (const { result } of sessions) await result('const a = await tools.large(80_000)')
     assert.equal(await sessions.at(-2).result('a.length'), 80_000)
     assert.deepEqual(await sessions[0].ending('a.length'), ['SESSION_LOST', 'lost'])

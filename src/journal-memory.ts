@@ -3,6 +3,8 @@ import type { Store } from './types.ts'
 
 /** In ms. */
 const SWEEP_EVERY = 60_000
+/** In bytes: about what is left of a session that has given way. Such notes may fill a quarter of the store. */
+const NOTE_SIZE = 600
 
 export interface MemoryStore extends Store {
   /** In bytes. */
@@ -13,6 +15,8 @@ export interface MemoryStore extends Store {
   evict: () => boolean
   /** Until its next append, the id may be made to give way, which `giveWay` sees to. */
   markIdle: (id: string, giveWay: () => void) => void
+  /** The same, for a note of what has given way. It is small, so it outlasts the idle. */
+  markNote: (id: string, giveWay: () => void) => void
   /** Has the longest idle give way. Returns false if none is. */
   evictIdle: () => boolean
 }
@@ -22,6 +26,7 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
   const kept = new Map<string, { entries: Uint8Array[]; size: number; expiresAt: number }>()
   const ended = new Set<string>()
   const idle = new Map<string, () => void>()
+  const notes = new Map<string, () => void>()
   let size = 0
   let firstExpiry = Infinity
   let sweptAt = 0
@@ -31,6 +36,7 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
     kept.delete(id)
     ended.delete(id)
     idle.delete(id)
+    notes.delete(id)
   }
 
   function find(id: string): ReturnType<typeof kept.get> {
@@ -56,6 +62,7 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
       run.expiresAt = expiresAt
       kept.set(id, run)
       idle.delete(id)
+      notes.delete(id)
       size += entry.length
       firstExpiry = Math.min(firstExpiry, expiresAt)
       onGrowth()
@@ -65,10 +72,12 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
     size: () => size,
     markEnded: (id) => void (kept.has(id) && ended.add(id)),
     markIdle: (id, giveWay) => void (kept.has(id) && idle.set(id, giveWay)),
+    markNote: (id, giveWay) => void notes.set(id, giveWay),
     evictIdle() {
-      const [oldest] = idle
+      const line = idle.size === 0 || notes.size * NOTE_SIZE > size / 4 ? notes : idle
+      const [oldest] = line
       if (!oldest) return false
-      idle.delete(oldest[0])
+      line.delete(oldest[0])
       oldest[1]()
       return true
     },
