@@ -1,5 +1,6 @@
 // A code tool's description: how to write a program, and what it may reach.
 import { clip } from './agent-render.ts'
+import { BUILT_IN_MODULES } from './shared-built-ins.ts'
 import { toolAlias } from './shared-identifier.ts'
 import type { Provider, RunOptions } from './types.ts'
 
@@ -25,7 +26,7 @@ export const KEEPING = {
 Load data once and use it in later programs. An answer says when variables were rolled back or lost.`,
 }
 
-const NODE = `Of Node's modules there are only path, url, buffer, events, assert, querystring, timers/promises, util and crypto (hashes, HMACs, randomUUID and randomBytes). There is no fs, process or child_process.`
+const NODE = `Of Node's modules there are only ${BUILT_IN_MODULES.join(', ')}. crypto has just hashes, HMACs and random values. There is no fs, process or child_process.`
 
 /** On one line whatever it holds, so that nobody's text reads as a sentence of ours. */
 const quote = (text: string): string => JSON.stringify(text).replace(/[\u0085\u2028\u2029]/g, ' ')
