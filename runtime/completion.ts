@@ -3,13 +3,14 @@ import { parseForDispatch } from '../src/shared-codec.ts'
 import { encode } from '../src/shared-codec-encode.ts'
 import type { Packet } from '../src/shared-codec-format.ts'
 import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
-import { bareList, defineProperty, hasOwn, Native } from '../src/shared-intrinsics.ts'
-import type { Report } from '../src/shared-report.ts'
+import { bareList, defineProperty, functionSource, hasOwn, keys, Native, slice } from '../src/shared-intrinsics.ts'
+import type { LooseEnds, Report } from '../src/shared-report.ts'
 import { post, settings } from './bridge.ts'
-import { closeCalls, openCalls, overCallLimit } from './calls.ts'
-import { closeConsole, openConsole } from './console.ts'
+import { closeCalls, hasOpenCalls, openCalls, overCallLimit } from './calls.ts'
+import { closeConsole, openConsole, warnOfEmptied } from './console.ts'
 import { describeThrown, errorAt, payloadTooLarge, refusal } from './failures.ts'
-import { closeTimers, openTimers } from './timers.ts'
+import { closeLateHandlers } from './late-handlers.ts'
+import { closeTimers, hasTimers, openTimers, pendingCallbacks } from './timers.ts'
 import { takeFailures } from './unawaited.ts'
 
 const NOTHING: Packet = { text: '', bytes: undefined }
@@ -19,6 +20,7 @@ const NAMED = 200
 let answered = true
 let settled = false
 let assigned: { json: unknown } | undefined
+let entryFunction: unknown
 
 export function begin(): void {
   answered = false
@@ -28,7 +30,7 @@ export function begin(): void {
 
 export function beginRun(): void {
   settled = false
-  assigned = undefined
+  assigned = entryFunction = undefined
   begin()
   if (!settings.inSession) return
   openTimers()
@@ -36,12 +38,24 @@ export function beginRun(): void {
   takeFailures()
 }
 
+export function noteEntry(called: unknown): void {
+  entryFunction = called
+}
+
+export const looseEnds = (): LooseEnds => ({
+  handled: closeLateHandlers(),
+  stuck: !answered && !hasTimers() && !hasOpenCalls(),
+})
+
 /** The first answer stands. `retained` says that the isolate lives on to serve a handler. */
-function answer(packet: Packet, fault: Fault | undefined, retained: boolean): void {
+function answer(packet: Packet, fault: Fault | undefined, retained: boolean, gaveFunctions = false): void {
   if (answered || overCallLimit()) return
   const unfinished = bareList<string>()
   let unfinishedCount = 0
   const failures = takeFailures()
+  const timers = pendingCallbacks()
+  const entry = fault && entryFunction ? slice(functionSource(entryFunction), 0, 300) : undefined
+  if (retained) closeLateHandlers()
   closeCalls(({ kind, provider, tool, onError }) => {
     if (kind === 'tool' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
     // A later invocation or program may await this call, and should not hang on it.
@@ -51,8 +65,8 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean): vo
     closeTimers()
     closeConsole()
   }
-  const quiet = !fault && !retained && unfinishedCount === 0 && failures.length === 0
-  const report: Report = { fault, retained, unfinished, unfinishedCount, failures }
+  const quiet = !fault && !retained && !gaveFunctions && unfinishedCount + failures.length + timers.length === 0
+  const report: Report = { fault, retained, unfinished, unfinishedCount, failures, timers, gaveFunctions, entry }
   const reportText = quiet ? '' : encode(report, { what: 'The report', limit: Infinity }).text
   post('done', { report: reportText, text: packet.text, bytes: packet.bytes })
   answered = true
@@ -60,12 +74,23 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean): vo
 
 export const fail = (thrown: unknown, retained = false): void => answer(NOTHING, describeThrown(thrown), retained)
 
+function hasMethods(object: object): boolean {
+  const first = keys(object)[0]
+  return first !== undefined && typeof (object as Record<string, unknown>)[first] === 'function'
+}
+
 export function succeed(value: unknown, what: string, retained = false): void {
   try {
+    let warning: string | undefined
+    const onEmptied = (first: string): string => (warning ??= first)
+    const options = { what, limit: settings.payloadLimit, refuse: refusal, onEmptied }
+    const packet = value === undefined ? NOTHING : encode(value, options)
+    if (warning && !answered) warnOfEmptied(warning)
     answer(
-      value === undefined ? NOTHING : encode(value, { what, limit: settings.payloadLimit, refuse: refusal }),
+      packet,
       undefined,
       retained,
+      typeof value === 'function' || (packet.text === '{}' && hasMethods(value as object)),
     )
   } catch (error) {
     fail(error, retained)

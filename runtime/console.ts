@@ -1,4 +1,4 @@
-import { bareRecord, define, Native, stringify } from '../src/shared-intrinsics.ts'
+import { bareRecord, define, Native, slice, stringify } from '../src/shared-intrinsics.ts'
 import { LINE_COST } from '../src/shared-limits.ts'
 import type { LogLevel } from '../src/shared-protocol.ts'
 import { ask, pause, settings } from './bridge.ts'
@@ -10,11 +10,12 @@ const formatter = (): typeof import('./inspect.ts') => load('inspect')
 let room = 0
 let full = false
 let indent = ''
+let emptied = false
 
 /** Starts a run or an invocation, each with a limit of its own. */
 export function openConsole(): void {
   room = settings.consoleLimit
-  full = false
+  full = emptied = false
 }
 
 export function closeConsole(): void {
@@ -25,6 +26,12 @@ export function closeConsole(): void {
 /** Returns once the line has left the worker, so that no kill can lose it. */
 function send(level: LogLevel, text: string): void {
   for (let backlog = ask('log', { level, line: text }); backlog; backlog = ask('backlog', {})) pause(1)
+}
+
+/** Only the first is told, and the program is not charged for it. */
+export function warnOfEmptied(warning: string): void {
+  if (!emptied) send('warn', slice(warning, 0, 1000))
+  emptied = true
 }
 
 function format(args: unknown[]): string {

@@ -1,7 +1,7 @@
 // The errors that the bridge throws at a program, and the account of whatever a program throws back.
 import { buildError } from '../src/shared-codec-decode.ts'
 import { type ErrorInfo, type Fault, fault, tooLarge } from '../src/shared-errors.ts'
-import { apply, define, hasOwn, indexOf, inherits, Native, slice } from '../src/shared-intrinsics.ts'
+import { apply, bareList, define, hasOwn, indexOf, inherits, isArray, Native, slice } from '../src/shared-intrinsics.ts'
 import { MAX_TEXT } from '../src/shared-limits.ts'
 import { settings } from './bridge.ts'
 import { load } from './loader.ts'
@@ -10,6 +10,8 @@ import { load } from './loader.ts'
 export interface Site {
   stack?: unknown
 }
+
+const MAX_CAUSES = 10
 
 const { captureStackTrace } = Error as unknown as { captureStackTrace: (site: Site, above: unknown) => void }
 const { add, has } = WeakSet.prototype
@@ -75,12 +77,39 @@ function read(thrown: unknown): { name: string; message: string; frames: string 
   return { name: 'Error', message, frames: lastThrow && lastThrow.value === thrown ? framesOf(lastThrow.site) : '' }
 }
 
+/** The messages of what lies behind an error, one a line, nearest first. */
+function causesOf(thrown: unknown): string | undefined {
+  const found = bareList<unknown>()
+  const note = (cause: unknown): void => {
+    for (let i = 0; i < found.length; i++) if (found[i] === cause) return
+    if (cause !== undefined && found.length <= MAX_CAUSES) found[found.length] = cause
+  }
+  let text = ''
+  try {
+    note(thrown)
+    for (let at = 0; at < found.length; at++) {
+      const error = found[at] as Error & { errors?: unknown; error?: unknown; suppressed?: unknown }
+      if (at > 0) text += `${at > 1 ? '\n' : ''}${clip(read(error).message)}`
+      if (!isError(error)) continue
+      const { cause, errors, name } = error
+      note(cause)
+      if (name === 'AggregateError' && isArray(errors)) for (let i = 0; i < MAX_CAUSES; i++) note(errors[i])
+      if (name !== 'SuppressedError') continue
+      note(error.error)
+      note(error.suppressed)
+    }
+  } catch {
+    // A cause that cannot be read must not hide the error itself.
+  }
+  return clip(text) || undefined
+}
+
 /** The fault's `stack` holds raw frames, which the engine maps to the caller's text. */
 export function describeThrown(thrown: unknown): Fault {
   try {
     const { name, message, frames } = read(thrown)
     const code = apply(has, oversized, [thrown]) ? 'PAYLOAD_TOO_LARGE' : 'THROWN'
-    return { code, name: slice(name, 0, 200), message: clip(message), stack: clip(frames) }
+    return { code, name: slice(name, 0, 200), message: clip(message), stack: clip(frames), cause: causesOf(thrown) }
   } catch {
     return fault('THROWN', 'The program threw a value that cannot be read.')
   }

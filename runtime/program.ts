@@ -4,7 +4,8 @@ import type { Packet } from '../src/shared-codec-format.ts'
 import type { RequestWire } from '../src/shared-http.ts'
 import { apply } from '../src/shared-intrinsics.ts'
 import { settings } from './bridge.ts'
-import { begin, beginRun, endOfRun, fail, succeed, succeedWith } from './completion.ts'
+import { begin, beginRun, endOfRun, fail, noteEntry, succeed, succeedWith } from './completion.ts'
+import { openLateHandlers } from './late-handlers.ts'
 import { load } from './loader.ts'
 
 type Program = () => Promise<unknown>
@@ -29,11 +30,12 @@ export function expectProgram(): void {
   beginRun()
 }
 
-export async function main(program: Program): Promise<void> {
+export async function main(program: Program, mayHandleLate?: boolean): Promise<void> {
   if (!expected) return
   expected = false
   // One that reported its own result may still be waiting, and must not answer for a later one.
   const own = programs
+  openLateHandlers(mayHandleLate === true)
   try {
     const result = await program()
     if (own !== programs || !endOfRun()) return
@@ -48,7 +50,11 @@ export async function main(program: Program): Promise<void> {
 }
 
 /** A function that the program ends with, or exports, is the program. */
-export const callIfFunction = (value: unknown): unknown => (typeof value === 'function' ? value() : value)
+export function callIfFunction(value: unknown): unknown {
+  if (typeof value !== 'function') return value
+  noteEntry(value)
+  return value()
+}
 
 export async function invoke(request: Packet): Promise<void> {
   begin()

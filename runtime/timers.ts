@@ -1,6 +1,16 @@
 // The timers live here, in metered memory. The engine holds one wake-up for them all.
 import type { Takes, Tells } from '../src/shared-bridge.ts'
-import { apply, bareList, bareRecord, define, max, min, Native } from '../src/shared-intrinsics.ts'
+import {
+  apply,
+  bareList,
+  bareRecord,
+  define,
+  functionSource,
+  max,
+  min,
+  Native,
+  slice,
+} from '../src/shared-intrinsics.ts'
 import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-limits.ts'
 import { ask } from './bridge.ts'
 import { now } from './clock.ts'
@@ -59,6 +69,15 @@ export function closeTimers(): void {
   while (heap[0]) remove(heap[heap.length - 1] as Timer)
   wakeAt = Infinity
   closed = true
+}
+
+export const hasTimers = (): boolean => heap.length > 0
+
+/** Enough of the pending timers for the engine to judge whether they stand for lost work. */
+export function pendingCallbacks(): string[] {
+  const sources = bareList<string>()
+  for (let i = 0; i < heap.length && i < 8; i++) sources[i] = slice(functionSource(heap[i]?.callback), 0, 2000)
+  return sources
 }
 
 export function openTimers(): void {

@@ -1,6 +1,7 @@
 // Tool failures that the program may never have looked at. The engine knows which rejections had no handler.
-import { bareList, defineProperty, Native, slice } from '../src/shared-intrinsics.ts'
+import { apply, bareList, defineProperty, slice } from '../src/shared-intrinsics.ts'
 import { REJECTION_KEY_LENGTH, type UnobservedFailure } from '../src/shared-report.ts'
+import { onSubscribe } from './late-handlers.ts'
 
 /** Only the latest are kept, so that a program which catches a million failures stays small. */
 const KEPT = 256
@@ -16,7 +17,7 @@ export function watchFailure(label: string, promise: Promise<unknown>, error: un
     // `await`, `then` and the combinators all read `constructor`, which is how a late handler shows.
     const get = (): unknown => {
       if (recent[slot] === failure) recent[slot] = undefined
-      return Native.Promise
+      return apply(onSubscribe, promise, [])
     }
     defineProperty(promise, 'constructor', { __proto__: null, get, configurable: true } as PropertyDescriptor)
     recent[slot] = failure

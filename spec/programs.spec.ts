@@ -37,6 +37,8 @@ inBothModes('A program', ({ isolation, run, result, failure }) => {
       const outcome = await run(code, options)
       if (expect.errorMatches) assert.match(outcome.error, new RegExp(expect.errorMatches, 'i'))
       else assert.equal(outcome.error, undefined)
+      assert.equal(outcome.failure?.hint, undefined)
+      assert.ok(!outcome.logs.some(({ text }) => text.startsWith('The program')), 'it gets no warning')
       if ('result' in expect) assert.deepEqual(outcome.result, expect.result)
       if (expect.logsMatch) assert.match(outcome.logs.map(({ text }) => text).join('\n'), new RegExp(expect.logsMatch))
       for (const save of Object.values(SAVED_AS)) assert.deepEqual(await run(save(code), options), outcome)

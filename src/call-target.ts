@@ -4,6 +4,7 @@ import type { GrantedTool } from './options-providers.ts'
 import type { Grant } from './options-read.ts'
 import { checkPacket, checkSize } from './run-payload.ts'
 import { encode } from './shared-codec-encode.ts'
+import { EMPTIED } from './shared-codec-format.ts'
 import type { ErrorInfo } from './shared-errors.ts'
 import type { CallMessage, Reply } from './shared-protocol.ts'
 import { suggest } from './shared-suggest.ts'
@@ -19,10 +20,12 @@ export interface Target extends GrantedTool {
 }
 
 function valueReply(answer: unknown, what: string, limit: number): Reply {
-  const { text, bytes } = encode(answer, { what, limit })
+  let warning: string | undefined
+  const { text, bytes } = encode(answer, { what, limit, onEmptied: (first) => (warning ??= first) })
   const reply: Reply = { form: 'value', text, bytes }
   checkSize(reply, what, limit)
-  return reply
+  // The guest writes the warning, so that a replay counts it among the program's own lines.
+  return warning ? { form: 'envelope', text: `${EMPTIED}${JSON.stringify(warning)},"result":${text}}`, bytes } : reply
 }
 
 function envelopeReply(answer: unknown, what: string, limit: number): Reply {

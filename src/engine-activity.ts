@@ -7,6 +7,7 @@ const STIRRING = 5
 interface Activity {
   /** Called before an input reaches the guest. */
   stir: () => void
+  isParked: () => boolean
   /** Called now and then. Only a program that has had no input since the last time is checked, unless it is `urgent`. */
   poll: (inbox: Inbox, urgent: boolean) => void
 }
@@ -37,6 +38,7 @@ export function watchActivity({ working, onParked, onAwake }: ActivityEvents): A
 
   return {
     stir,
+    isParked: () => parkedAt !== undefined,
     poll(inbox, urgent) {
       if (parkedAt === undefined && (urgent || !stirred)) inbox.checkIdle(park)
       stirred = false

@@ -13,7 +13,7 @@ export const entryOrigin = (number: number): { filename: string; lineOffset: num
 export const importCall = (importer: string): string =>
   `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`
 
-export function entrySource(program: Program, providers: ProviderSpec[]): string {
+export function entrySource(program: Program, providers: ProviderSpec[], mayHandleLate: boolean): string {
   // Every namespace exists before any prelude runs, since a prelude may use any of them.
   const extras = [
     ...providers.map(
@@ -28,9 +28,10 @@ export function entrySource(program: Program, providers: ProviderSpec[]): string
   const [open, close] = setUp
     ? ['const $__program=(async function(){', `});${setUp}\n;return await $__program()`]
     : ['', '']
+  const meta = program.isModule ? '__isolet.markMain(import.meta);' : ''
   // V8 compiles a function in parentheses at once, and so parses it once. Imports are hoisted, so they can stand
   // last, where they move no line.
-  return `"use strict";void __isolet.main((async function(){${open}
+  return `"use strict";${meta}void __isolet.main((async function(){${open}
 ${program.source}
-${close}}));${program.imports.map(({ declaration }) => declaration).join('\n;')}`
+${close}}),${mayHandleLate});${program.imports.map(({ declaration }) => declaration).join('\n;')}`
 }

@@ -18,7 +18,7 @@ const isEngineFault = (value: unknown): value is Fault =>
   isFault(value) &&
   ENGINE_CODES.includes(value.code) &&
   [value.line, value.column].every((place) => place === undefined || isCount(place)) &&
-  (value.stack === undefined || typeof value.stack === 'string')
+  [value.stack, value.hint, value.cause].every((text) => text === undefined || typeof text === 'string')
 
 const isProgress = ({ id, spent, trace, modules }: Fields): boolean =>
   isCount(id) &&

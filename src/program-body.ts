@@ -1,6 +1,6 @@
 // Turns a parsed program, in whichever form it came, into the body of an async function that returns its result.
 import type { AnyNode, Node } from 'acorn'
-import { endings, entryFunction, isFunction, namedFunctions } from './program-ending.ts'
+import { endings, entryFunction, isFunction, namedFunctions, overlooked } from './program-ending.ts'
 import { mistake, type Survey } from './program-parser.ts'
 import { type Anchors, applyEdits, blank, type Edit } from './program-positions.ts'
 import { keepVariables, type Scope } from './program-variables.ts'
@@ -18,6 +18,8 @@ export interface Body {
   imports: { specifier: string; declaration: string; offset: number; optional?: boolean | undefined }[]
   /** The variables that it adds to its session. */
   declares: string[]
+  /** The functions that look like its entry, and that nothing calls. */
+  unused: string[]
 }
 
 /** Guarded, since a function's source may be sent to a tool that runs it somewhere else. */
@@ -95,5 +97,6 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
     if (text[node.end - 1] !== ';') insert(node.end, ';')
   }
   const { source, anchors } = applyEdits(text, edits)
-  return { source: source + ending, anchors, imports, declares: kept?.declares ?? [] }
+  const unused = entry || kept ? [] : overlooked(found)
+  return { source: source + ending, anchors, imports, declares: kept?.declares ?? [], unused }
 }

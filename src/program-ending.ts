@@ -46,13 +46,29 @@ export function namedFunctions(statement: AnyNode): NamedFunction[] {
 const needsArguments = ({ value }: NamedFunction): boolean =>
   value.params.some(({ type }) => !/^(?:Assignment|Rest)/.test(type))
 
-/** The function to run: a `main` that nothing uses or follows, else the one unused function of a program that does nothing. */
-export function entryFunction({ body, references, hasTopLevelAwait }: Survey): string | undefined {
+/** How a script for Node asks whether it is the main module. */
+export const ENTRY_GUARD =
+  /\brequire\.main ?===? ?module\b|\bmodule\.parent\b|\bimport\.meta\.url\)? ?===?|=== ?(?:fileURLToPath\()?import\.meta\.url/
+
+export const isEntryName = (name: string): boolean => /^(?:main|run|handler|execute)$/.test(name)
+
+function unusedFunctions({ body, references }: Survey): Map<string, NamedFunction> {
   const unused = new Map(body.flatMap(namedFunctions).map((each) => [each.name, each]))
   for (const { name, start } of references) {
     const node = unused.get(name)?.node
     if (node && (start < node.start || start >= node.end)) unused.delete(name)
   }
+  return unused
+}
+
+/** The unused functions that may have been meant as the program, in a program that has none to run. */
+export const overlooked = (found: Survey): string[] =>
+  [...unusedFunctions(found).values()].flatMap(({ name, value }) => (value.async || isEntryName(name) ? name : []))
+
+/** The function to run: a `main` that nothing uses or follows, else the one unused function of a program that does nothing. */
+export function entryFunction(found: Survey): string | undefined {
+  const { body, hasTopLevelAwait } = found
+  const unused = unusedFunctions(found)
   const lastAction = body.findLast((node) => !isDeclaration(node))
   const main = unused.get('main')
   if (main && main.node.start > (lastAction?.start ?? -1)) return main.name

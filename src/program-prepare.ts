@@ -15,6 +15,9 @@ export interface Program {
   maps: Anchors[]
   imports: Body['imports']
   declares: Body['declares']
+  unused: Body['unused']
+  /** It has a `return` outside every function. */
+  returns: boolean
   isModule: boolean
   callsRequire: boolean
   importsDynamically: boolean
@@ -47,11 +50,8 @@ function mistakeIn(error: unknown, maps: Anchors[] = []): { mistake: Mistake } {
 function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader): Reading {
   if (found.hasFence) return { mistake: { message: 'Unexpected code fence', pos: text.indexOf('```') }, fenced: true }
   try {
-    const { source, anchors, imports, declares } = buildBody(
-      text,
-      found,
-      scope && { ...scope, wasTyped: maps.length > 0 },
-    )
+    const own = scope && { ...scope, wasTyped: maps.length > 0 }
+    const { source, anchors, imports, declares, unused } = buildBody(text, found, own)
     for (const each of imports) each.offset = maps.reduce((offset, map) => originalOffset(map, offset), each.offset)
     return {
       program: {
@@ -59,6 +59,8 @@ function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader):
         maps: [anchors, ...maps],
         imports,
         declares,
+        unused,
+        returns: found.hasTopLevelReturn,
         isModule: imports.length > 0 || found.usesImportMeta,
         callsRequire: found.callsRequire,
         importsDynamically: found.dynamicImports.length > 0,

@@ -3,6 +3,7 @@
 import type { Fault } from './shared-errors.ts'
 import { cloneList, keys } from './shared-intrinsics.ts'
 import type { CallKind, LogLevel, ReplyForm } from './shared-protocol.ts'
+import type { LooseEnds } from './shared-report.ts'
 import type { Resolution } from './shared-request.ts'
 
 /**
@@ -68,6 +69,8 @@ export const ASKS = {
   backlog: question({}, boolean),
   /** Whether a replay is making its calls faster than they leave the worker. */
   outrunning: question({}, boolean),
+  /** Whether a task has ended with a rejection that had no handler. */
+  rejected: question({}, boolean),
   /** After `delay` ms, the guest wants `tasks` ticks, each told the time `due` that it waited for. */
   wake: message({ delay: number, tasks: number, due: number }),
   started: question({}, number, 'value'),
@@ -104,6 +107,7 @@ export const TELLS = {
 export const QUERIES = {
   'export-names': question({ name: string }, of<string[] | Fault>(), 'order'),
   globals: question({}, of<string[]>()),
+  'loose-ends': question({}, of<LooseEnds>()),
   preload: message({ library: string }, 'value'),
   /** Does nothing, and so answers once the guest has done everything that it was told before. */
   settle: message({}),

@@ -8,6 +8,7 @@ import {
   tooManyDigits,
   tooManyMembers,
 } from './shared-codec-format.ts'
+import { isIterator, type Opaque, opaque } from './shared-codec-opaque.ts'
 import { type Fault, tooLarge } from './shared-errors.ts'
 import {
   apply,
@@ -45,6 +46,10 @@ interface EncodeOptions {
   wrapped?: boolean
   /** Makes what is thrown for a value past the limit. Without it, the fault itself is thrown. */
   refuse?: (fault: Fault) => unknown
+  /** A value whose contents cannot cross is an error wherever it is. By default it becomes `{}`. */
+  strict?: boolean
+  /** Such a value is an error only as the whole. Deeper, this is given a warning that it became `{}`. */
+  onEmptied?: (warning: string) => void
 }
 
 interface Walk {
@@ -84,13 +89,17 @@ function charge(walk: Walk, members: number): void {
   if (walk.members * BYTES_PER_MEMBER > limit) refuse(walk, tooManyMembers(what, limit))
 }
 
-function reject(walk: Walk, depth: number, problem: string, cure: string): never {
+function complaint(walk: Walk, depth: number, problem: string, cure: string): string {
   let path = '$'
   for (let i = 0; i < depth && i < 12; i++) {
     const step = walk.path[i] as string | number
     path += typeof step === 'number' ? `[${step}]` : `.${slice(step, 0, 60)}`
   }
-  throw new Native.TypeError(`${walk.options.what} ${problem} at ${path}${depth > 12 ? '...' : ''}. ${cure}`)
+  return `${walk.options.what} ${problem} at ${path}${depth > 12 ? '...' : ''}. ${cure}`
+}
+
+function reject(walk: Walk, depth: number, problem: string, cure: string): never {
+  throw new Native.TypeError(complaint(walk, depth, problem, cure))
 }
 
 function enter(walk: Walk, value: object, depth: number): void {
@@ -192,6 +201,26 @@ function prepareCollection(walk: Walk, kind: 'Map' | 'Set', collection: object, 
   return tagged(kind, items)
 }
 
+function prepareIterator(walk: Walk, iterator: Iterator<unknown>, depth: number): unknown[] {
+  const items = bareList()
+  for (let step = iterator.next(); !step.done; step = iterator.next()) {
+    // Which also ends an endless one.
+    charge(walk, 1)
+    const prepared = prepare(walk, step.value, items.length, depth + 1)
+    items[items.length] = prepared === OMITTED ? null : prepared
+  }
+  return items
+}
+
+function prepareOpaque(walk: Walk, { noun, cure }: Opaque, depth: number): Fields {
+  const { options } = walk
+  const onEmptied = hasOwn(options, 'onEmptied') ? options.onEmptied : undefined
+  if (onEmptied ? depth === 0 : hasOwn(options, 'strict') && options.strict)
+    reject(walk, depth, `holds ${noun}, whose contents cannot cross,`, cure)
+  onEmptied?.(complaint(walk, depth, `holds ${noun}, which became {},`, cure))
+  return bareRecord()
+}
+
 /** An error's stack stays behind: it may name the caller's files. */
 function prepareError(walk: Walk, error: Fields, depth: number): Fields {
   const fields = ownFields(error)
@@ -236,9 +265,10 @@ function prepareObject(walk: Walk, value: object, key: string | number, depth: n
   if (collection) return prepareCollection(walk, kind, value, depth)
   if (kind === 'Error') return prepareError(walk, value as Fields, depth)
   const mustCopy = !plain || walk.patched || toJSON !== undefined
-  return isArray(value)
-    ? prepareList(walk, value, depth, mustCopy)
-    : prepareFields(walk, value as Fields, depth, mustCopy)
+  if (isArray(value)) return prepareList(walk, value, depth, mustCopy)
+  const hidden = opaque(value, kind)
+  if (hidden) return prepareOpaque(walk, hidden, depth)
+  return isIterator(value) ? prepareIterator(walk, value, depth) : prepareFields(walk, value as Fields, depth, mustCopy)
 }
 
 /** Rewrites a value as one that `JSON.stringify` writes faithfully. Parts that need no rewriting are not copied. */

@@ -8,6 +8,9 @@ export interface Packet {
 
 export const TAG = '$isolet'
 
+/** Opens the envelope of a tool's answer in which something became `{}`. The warning follows, and then the `result`. */
+export const EMPTIED = '{"$emptied":'
+
 /** Deep enough for any real data, shallow enough that a recursive reader keeps its stack. */
 export const MAX_DEPTH = 1000
 

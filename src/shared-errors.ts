@@ -37,6 +37,8 @@ export interface Fault {
   line?: number
   column?: number
   stack?: string | undefined
+  hint?: string | undefined
+  cause?: string | undefined
 }
 
 /** All that a program learns of something that was thrown outside it. */
@@ -116,8 +118,24 @@ export const needsNewerNode = (found: string): Fault =>
   unavailable(`isolet needs Node 24 or later but found ${found}; upgrade Node, or set nodePath to a newer binary.`)
 
 /** A fault as the coded error that the public API throws. */
-export function toError({ message, stack, ...fields }: Fault): Error {
-  return Object.assign(new Error(message), fields, stack && { stack })
+export function toError({ message, stack, cause, ...fields }: Fault): Error {
+  return Object.assign(new Error(message), fields, stack && { stack }, cause && { cause })
+}
+
+/** Where APIs and their clients put an error's text. Nothing else is read, since it may hold the caller's secrets. */
+const TEXT_FIELDS = 'message error_description error errors detail reason description msg title body data'.split(' ')
+
+function textIn(value: unknown, depth: number): string {
+  if (typeof value === 'string') return value
+  if (typeof value !== 'object' || value === null || depth > 3) return ''
+  if (Array.isArray(value)) return textIn(value[0], depth + 1)
+  for (const field of TEXT_FIELDS) {
+    const member = (value as Record<string, unknown>)[field]
+    // A body that is one string is the whole payload, and not a message.
+    const text = typeof member === 'string' && (field === 'body' || field === 'data') ? '' : textIn(member, depth + 1)
+    if (text) return text
+  }
+  return ''
 }
 
 /** Reads anything that was thrown without throwing itself. */
@@ -127,11 +145,13 @@ export function describeError(thrown: unknown): ErrorInfo {
     const { name, message, code, status } = thrown as Record<string, unknown>
     const info: ErrorInfo = {
       name: typeof name === 'string' && name ? name : 'Error',
-      message: typeof message === 'string' ? message : 'An object with no message was thrown.',
+      message: typeof message === 'string' ? message : textIn(thrown, 0),
     }
     if (typeof code === 'string' || typeof code === 'number') info.code = code
     if (typeof status === 'string' || typeof status === 'number') info.status = status
-    return info
+    if (info.message || typeof message === 'string') return info
+    const known = (['code', 'status'] as const).flatMap((key) => (key in info ? `${key} ${info[key]}` : []))
+    return { ...info, message: `An object with ${known.join(', ') || 'no message'} was thrown.` }
   } catch {
     return { name: 'Error', message: 'A value that cannot be read was thrown.' }
   }

@@ -42,6 +42,7 @@ export const Native = {
 
 export const inherits: (prototype: object, value: object) => boolean = uncurry(Object.prototype.isPrototypeOf)
 export const objectToString: (value: unknown) => string = uncurry(Object.prototype.toString)
+export const functionSource: (fn: unknown) => string = uncurry(Function.prototype.toString)
 export const charCodeAt: (text: string, index: number) => number = uncurry(String.prototype.charCodeAt)
 export const indexOf: (text: string, search: string, from?: number) => number = uncurry(String.prototype.indexOf)
 export const slice: (text: string, start: number, end?: number) => string = uncurry(String.prototype.slice)

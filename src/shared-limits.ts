@@ -15,6 +15,9 @@ export const LINE_COST = 26
 /** Characters of an error's message or stack, and of a provider's or tool's name, that cross. */
 export const MAX_TEXT = 65_536
 
+/** Characters of a program that are searched for a mistake, which takes the worker's own thread some milliseconds. */
+export const MAX_ADVISED = 32_768
+
 /** Characters or bytes of UTF-8 that the engine converts for a guest: some milliseconds' worth. */
 export const MAX_ENGINE_TEXT = 4 * 1024 * 1024
 

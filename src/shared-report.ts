@@ -16,4 +16,18 @@ export interface Report {
   unfinished: string[]
   unfinishedCount: number
   failures: UnobservedFailure[]
+  /** The start of the source of a few callbacks whose timers were pending. */
+  timers: string[]
+  /** The result is a function, or an object of nothing else. */
+  gaveFunctions: boolean
+  /** With a fault: the start of the function that was called as the program, if it has parameters. */
+  entry: string | undefined
+}
+
+/** What the guest knows only once its last task is over. */
+export interface LooseEnds {
+  /** The keys of the rejections that got a handler in a later task. Absent unless they are all known. */
+  handled: string[] | undefined
+  /** The program has not answered, and has no call or timer to wait for. */
+  stuck: boolean
 }

@@ -331,9 +331,9 @@ export interface Failure {
   column?: number
   /** Frames of the program and its modules alone. */
   stack?: string
-  /** What to change in the program. */
+  /** What to change in the program, where it has made a known mistake. */
   hint?: string
-  /** The messages of the error's causes. */
+  /** The messages of the error's causes, one a line, nearest first. */
   cause?: string
 }
 

@@ -1,0 +1,136 @@
+// Finds a place where a program uses what is surely a promise as if it were the promise's value.
+import type { AnyNode, CallExpression } from 'acorn'
+import { type Given, memberName, readTree, type Tree } from './program-bindings.ts'
+import { isFunction } from './program-ending.ts'
+import { positionAt } from './program-positions.ts'
+import { SHADOW } from './shared-identifier.ts'
+import type { ProviderSpec } from './shared-request.ts'
+
+/** `async` is a function that gives a promise. */
+type Kind = 'promise' | 'promises' | 'async' | 'provider' | 'response' | 'fetching' | undefined
+
+const CHAINS = /^(?:then|catch|finally)$/
+const READS_BODY = /^(?:json|text|bytes|arrayBuffer|blob|formData)$/
+const GIVES_PROMISE = /^(?:\$__imp|Promise\.(?:all|allSettled|any|race|resolve)|Array\.fromAsync|crypto\.subtle\.\w+)$/
+const READS_ARGUMENT = /^(?:JSON\.(?:parse|stringify)|Object\.(?:keys|values|entries)|Array\.from|Number|String)$/
+/** A method call whose value is stored, tested, printed or read from at once. */
+const SUSPECT =
+  /(?:[^=!<>]=|\$\{|\bif ?\(!?|\.\.\.|stringify\() ?([\w$]+)\.[\w$]+\(|\b([\w$]{1,64})\.[\w$]{1,64}\([^()]{0,200}\)[.[](?!then|catch|finally)/g
+
+/** A quick test, which spares most programs that succeed a second parse. */
+export const mayMissAwait = (source: string, providers: ProviderSpec[]): boolean =>
+  source.matchAll(SUSPECT).some(([, stored, read]) => providers.some(({ name }) => name === (stored ?? read)))
+
+function inferKinds(source: string, { givenTo }: Tree, providers: ProviderSpec[]): (node: Given['value']) => Kind {
+  const known = new Map<AnyNode, Kind>()
+  const textOf = ({ start, end }: AnyNode): string => source.slice(start, end)
+  const isPromise = (node: Given['value']): boolean => ['promise', 'fetching'].includes(kindOf(node) ?? '')
+
+  /** A provider's own source may have added functions that answer at once. */
+  const isPlain = ({ prelude, proxySource }: ProviderSpec): boolean => !prelude && !proxySource
+  const isTool = (provider: string, tool: string): boolean =>
+    providers.some((each) => each.name === provider && each.tools?.some((names) => names.includes(tool)))
+
+  function ofGiven({ value, part }: Given): Kind {
+    const whole = kindOf(value)
+    if (part === 'item') return whole === 'promises' ? 'promise' : undefined
+    return part ? (whole === 'provider' ? 'async' : undefined) : whole
+  }
+
+  function ofCall({ callee, arguments: [first] }: CallExpression): Kind {
+    if (kindOf(callee) === 'async' || GIVES_PROMISE.test(textOf(callee))) return 'promise'
+    if (callee.type === 'Identifier') return callee.name === 'fetch' && !givenTo(callee)[0] ? 'fetching' : undefined
+    if (callee.type !== 'MemberExpression') return undefined
+    const method = memberName(callee)
+    if (method === 'map') return kindOf(first) === 'async' ? 'promises' : undefined
+    const reads = READS_BODY.test(method) && kindOf(callee.object) === 'response'
+    return reads || (CHAINS.test(method) && isPromise(callee.object)) ? 'promise' : undefined
+  }
+
+  function infer(node: AnyNode): Kind {
+    if (node.type === 'CallExpression') return ofCall(node)
+    if (node.type === 'NewExpression') return textOf(node.callee) === 'Promise' ? 'promise' : undefined
+    if (node.type === 'AwaitExpression') return kindOf(node.argument) === 'fetching' ? 'response' : undefined
+    if (isFunction(node)) return !node.generator && (node.async || isPromise(node.body)) ? 'async' : undefined
+    if (node.type === 'MemberExpression') {
+      const { object, computed, property } = node
+      const owner = kindOf(object)
+      if (owner === 'promises') return computed && property.type === 'Literal' ? 'promise' : undefined
+      const named = object.type === 'Identifier' && !givenTo(object)[0] && isTool(object.name, memberName(node))
+      return named || owner === 'provider' ? 'async' : undefined
+    }
+    if (node.type !== 'Identifier') return undefined
+    const kinds = givenTo(node).map(ofGiven)
+    if (kinds.length === 0)
+      return providers.some((each) => each.name === node.name && isPlain(each)) ? 'provider' : undefined
+    return kinds.every((kind) => kind === kinds[0]) ? kinds[0] : undefined
+  }
+
+  function kindOf(node: Given['value']): Kind {
+    if (!node) return undefined
+    // Set first, for a variable that is defined by itself.
+    if (!known.has(node)) known.set(node, undefined).set(node, infer(node))
+    return known.get(node)
+  }
+
+  return kindOf
+}
+
+/** The parts of a node that make no sense as promises. */
+function valuesIn(node: AnyNode, source: string): Given['value'][] {
+  // A variable may be tested to learn whether it holds a promise yet.
+  const tested = (test: AnyNode): AnyNode[] => (test.type === 'CallExpression' ? [test] : [])
+  switch (node.type) {
+    case 'MemberExpression':
+      return CHAINS.test(memberName(node)) || memberName(node) === 'constructor' ? [] : [node.object]
+    case 'ForOfStatement':
+    case 'ForInStatement':
+      return [node.right]
+    case 'SpreadElement':
+      return [node.argument]
+    case 'VariableDeclarator':
+      return node.id.type.endsWith('Pattern') ? [node.init] : []
+    case 'AssignmentExpression':
+      return node.left.type.endsWith('Pattern') || node.operator === '+=' ? [node.right] : []
+    case 'TemplateLiteral':
+      return source[node.start - 1]?.match(/[\w$)]/) ? [] : node.expressions
+    case 'BinaryExpression':
+      return /^(?:[-+*/%]|[<>]=?)$/.test(node.operator) ? [node.left, node.right] : []
+    case 'IfStatement':
+    case 'ConditionalExpression':
+      return tested(node.test)
+    case 'UnaryExpression':
+      return node.operator === '!' ? tested(node.argument) : []
+    case 'CallExpression':
+      return READS_ARGUMENT.test(source.slice(node.callee.start, node.callee.end)) ? [node.arguments[0]] : []
+    default:
+      return []
+  }
+}
+
+/** Says what to await. Of several places, it takes the nearest that is not after `failedAt`, a line. */
+export function findMissingAwait(source: string, providers: ProviderSpec[], failedAt = Infinity): string | undefined {
+  try {
+    const tree = readTree(source)
+    const kindOf = inferKinds(source, tree, providers)
+    const lastStart = source.split('\n', Math.min(failedAt, source.length)).join('\n').length
+    const misused = tree.nodes.flatMap((node) =>
+      node.type === 'AwaitExpression'
+        ? [node.argument].filter((value) => kindOf(value) === 'promises')
+        : valuesIn(node, source).filter((value) => ['promise', 'fetching'].includes(kindOf(value) ?? '')),
+    )
+    const value = misused.findLast((each) => each && each.start <= lastStart)
+    if (!value) return undefined
+    const { line } = positionAt(source, value.start)
+    const { start, end } = value.type === 'CallExpression' ? value.callee : value
+    const text = source.slice(start, end).replaceAll(SHADOW, '').replace('$__imp', 'import')
+    const name = /^[\w$.[\]]{1,80}$/.test(text) ? text + (end < value.end ? '(...)' : '') : 'the value'
+    if (kindOf(value) === 'promises')
+      return `On line ${line}, ${name} is an array of promises, which await does not wait for. Use await Promise.all(...).`
+    const cure = value.type === 'CallExpression' ? `Write (await ${name}).` : 'Put await before the call that gives it.'
+    return `On line ${line}, ${name} is a promise, and is used as its value. ${cure}`
+  } catch {
+    // Advice must not change an outcome, and a deep tree can use up the stack.
+    return undefined
+  }
+}
