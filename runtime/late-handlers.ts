@@ -16,7 +16,7 @@ let asking = false
 let watching = false
 let handled: string[] | undefined
 
-function noteHandled(reason: unknown): void {
+export function noteHandled(reason: unknown): void {
   try {
     const stack = Native.Object(reason) === reason ? ((reason as Error).stack ?? '') : Native.String(reason)
     if (handled && handled.length < KEPT) handled[handled.length] = slice(`${stack}`, 0, REJECTION_KEY_LENGTH)
@@ -27,7 +27,7 @@ function noteHandled(reason: unknown): void {
 }
 
 /** `await`, `then` and the combinators all read a promise's `constructor`, and this is its getter. */
-export function onSubscribe(this: object): unknown {
+function onSubscribe(this: object): unknown {
   try {
     if (!watching || apply(has, seen, [this])) return Native.Promise
     apply(add, seen, [this])

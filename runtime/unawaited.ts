@@ -1,7 +1,7 @@
 // Tool failures that the program may never have looked at. The engine knows which rejections had no handler.
-import { apply, bareList, defineProperty, slice } from '../src/shared-intrinsics.ts'
+import { bareList, defineProperty, Native, slice } from '../src/shared-intrinsics.ts'
 import { REJECTION_KEY_LENGTH, type UnobservedFailure } from '../src/shared-report.ts'
-import { onSubscribe } from './late-handlers.ts'
+import { noteHandled } from './late-handlers.ts'
 
 /** Only the latest are kept, so that a program which catches a million failures stays small. */
 const KEPT = 256
@@ -15,9 +15,12 @@ export function watchFailure(label: string, promise: Promise<unknown>, error: un
   try {
     const failure = { label, key: slice(`${(error as Error).stack}`, 0, REJECTION_KEY_LENGTH), untouched }
     // `await`, `then` and the combinators all read `constructor`, which is how a late handler shows.
+    let observed = false
     const get = (): unknown => {
       if (recent[slot] === failure) recent[slot] = undefined
-      return apply(onSubscribe, promise, [])
+      if (!observed) noteHandled(error)
+      observed = true
+      return Native.Promise
     }
     defineProperty(promise, 'constructor', { __proto__: null, get, configurable: true } as PropertyDescriptor)
     recent[slot] = failure

@@ -206,6 +206,11 @@ const CORRECT = [
   'let rows = tools.list(); rows = await rows; rows.length',
   'const pending = tools.list(); pending.label = "rows"; await tools.echo(pending.label); await pending',
   'await tools.list(); tools.slow(Math.max(200, 1)).catch(() => {})',
+  'const later = tools.fail(); await Promise.all([tools.slow(5)]); try { await later } catch {}',
+  'async function get() { await tools.fail() }; const later = get(); await tools.slow(5); try { await later } catch {}',
+  'const later = [1].map(async () => tools.fail()); await tools.slow(5); await Promise.allSettled(later)',
+  'const later = Promise.all([tools.fail()]); await tools.slow(5); try { await later } catch {}',
+  'const later = new Response("{").json(); await Promise.all([tools.slow(5)]); try { await later } catch {}',
   'async function spare() {}\nawait tools.list()',
 ]
 

@@ -1,5 +1,5 @@
 // A program's whole tree, with what each of its variables is given. It is built only to explain a mistake.
-import { type AnyNode, type Identifier, parse } from 'acorn'
+import { type AnyNode, type CallExpression, type Identifier, parse } from 'acorn'
 import { isFunction } from './program-ending.ts'
 
 /** A name that is given more values than this counts as unknown, which bounds the work. */
@@ -31,7 +31,8 @@ function variableName(node: AnyNode): string | undefined {
 
 export function readTree(source: string): Tree {
   const nodes: AnyNode[] = []
-  const calls: { name: string | undefined; args: AnyNode[] }[] = []
+  const calls: CallExpression[] = []
+  let callsByName: Map<string | undefined, CallExpression[]> | undefined
   /** One with a `scope` is a declaration, and any other an assignment. */
   const bindings = new Map<string, { scope: AnyNode | undefined; given: () => Given[] }[]>()
 
@@ -54,8 +55,9 @@ export function readTree(source: string): Tree {
   }
 
   function passed(name: string | undefined, index: number): Given[] {
-    const given = calls.flatMap((call) => (name && call.name === name ? { value: call.args[index] } : []))
-    return given.length > 0 && given.length <= MAX_BINDINGS ? given : [{}]
+    callsByName ??= Map.groupBy(calls, ({ callee }) => variableName(callee))
+    const made = name ? callsByName.get(name) : undefined
+    return made && made.length <= MAX_BINDINGS ? made.map((call) => ({ value: call.arguments[index] })) : [{}]
   }
 
   function note(node: AnyNode, parent: AnyNode): void {
@@ -65,7 +67,7 @@ export function readTree(source: string): Tree {
       for (const { id, init } of node.declarations)
         bind(id, parent, () => (loops ? [each] : init ? [{ value: init }] : []))
     } else if (node.type === 'AssignmentExpression') bind(node.left, undefined, () => [{ value: node.right }])
-    else if (node.type === 'CallExpression') calls.push({ name: variableName(node.callee), args: node.arguments })
+    else if (node.type === 'CallExpression') calls.push(node)
     else if (node.type === 'CatchClause') bind(node.param, node, () => [{}])
     else if (isFunction(node)) {
       if (node.type === 'FunctionDeclaration') bind(node.id, parent, () => [{ value: node }])
