@@ -57,7 +57,9 @@ inBothModes('a retained handler', ({ sandbox, run, isolation }) => {
 
   it('is not kept for another result, or when not asked to', async () => {
     assert.deepEqual(await run('return { fetch: 1 }', { retainHandles: true }), { result: { fetch: 1 }, logs: [] })
-    assert.deepEqual(await run('return { fetch() {} }'), { result: {}, logs: [] })
+    const { logs, ...outcome } = await run('return { fetch() {} }')
+    assert.deepEqual(outcome, { result: {} })
+    assert.match(logs[0].text, /nothing called it/)
   })
 
   it('takes no planted invoker for a grant', async (t) => {

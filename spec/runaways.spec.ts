@@ -39,6 +39,8 @@ describe('A runaway program', () => {
       const ordinary = Object.keys(ORDINARY).filter((outcome) => ORDINARY[outcome].test(name))
       const allowed = [...ordinary, 'TIMEOUT', ...(ordinary.includes('THROWN') ? [] : ['MEMORY_LIMIT'])]
       assert.ok(allowed.includes(failure?.code ?? 'success'), `ended as ${failure?.code}`)
+      // This one is also told why.
+      if (name === 'never-settles') logs.splice(1)
       assert.deepEqual([late, logs], [false, [{ level: 'log', text: 'in' }]])
       assert.equal(await result('1'), 1)
     })

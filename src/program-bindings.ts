@@ -84,7 +84,10 @@ export function readTree(source: string): Tree {
   function visit(node: AnyNode, parent: AnyNode): void {
     nodes.push(node)
     note(node, parent)
-    for (const child of Object.values(node).flat()) if (typeof child?.type === 'string') visit(child, node)
+    for (const member of Object.values(node)) {
+      if (typeof member !== 'object') continue
+      for (const child of Array.isArray(member) ? member : [member]) if (child?.type) visit(child, node)
+    }
   }
 
   const root = parse(source, { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true })
