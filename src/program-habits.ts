@@ -4,14 +4,12 @@ import { MAX_ADVISED } from './shared-limits.ts'
 import type { GuestSettings } from './shared-request.ts'
 
 export interface Habits {
-  /** It may have promises other than its own and its tool calls'. */
+  /** It may make a promise, other than a tool call's, that it does not await at once. */
   makesPromises: boolean
   mayCatch: boolean
-  /** It may keep one of those promises, and catch its failure only in a later task. */
-  mayHandleLate: boolean
 }
 
-export const NO_HABITS: Habits = { makesPromises: false, mayCatch: false, mayHandleLate: false }
+export const NO_HABITS: Habits = { makesPromises: false, mayCatch: false }
 
 const MAKES =
   /(?<!__isolet\.call\(\()\basync\b|\b(?:Promise|fetch|subtle|Request|Response|Blob|File|fromAsync)\b|Stream\b|\.(?:then|catch|finally)\b/
@@ -32,10 +30,11 @@ function mayKeepPromise(source: string): boolean {
 export function habitsOf(program: Program, { providers, inSession }: GuestSettings, earlier: Habits): Habits {
   const { source, imports, callsRequire, importsDynamically } = program
   const unread = source.length > MAX_ADVISED || imports.length > 0 || callsRequire || importsDynamically
-  const makesPromises = earlier.makesPromises || unread || MAKES.test(source)
   const extras = providers.flatMap(({ prelude, proxySource }) => [prelude ?? [], proxySource ?? []].flat())
-  const mayCatch = earlier.mayCatch || unread || [source, ...extras].some((text) => CATCHES.test(text))
-  // What a provider's source adds may give promises of its own.
-  const unknown = unread || inSession === true || extras.length > 0
-  return { makesPromises, mayCatch, mayHandleLate: makesPromises && mayCatch && (unknown || mayKeepPromise(source)) }
+  // A later program may call what this one only declares, and a provider's source may give promises of its own.
+  const isWhole = !inSession && extras.length === 0
+  return {
+    makesPromises: earlier.makesPromises || unread || (MAKES.test(source) && (!isWhole || mayKeepPromise(source))),
+    mayCatch: earlier.mayCatch || unread || [source, ...extras].some((text) => CATCHES.test(text)),
+  }
 }

@@ -266,6 +266,8 @@ function prepareObject(walk: Walk, value: object, key: string | number, depth: n
   if (kind === 'Error') return prepareError(walk, value as Fields, depth)
   const mustCopy = !plain || walk.patched || toJSON !== undefined
   if (isArray(value)) return prepareList(walk, value, depth, mustCopy)
+  // Plain data, which is nearly all there is, pays for one test.
+  if (plain && !('next' in value)) return prepareFields(walk, value as Fields, depth, mustCopy)
   const hidden = opaque(value, kind)
   if (hidden) return prepareOpaque(walk, hidden, depth)
   return isIterator(value) ? prepareIterator(walk, value, depth) : prepareFields(walk, value as Fields, depth, mustCopy)
