@@ -132,6 +132,20 @@ describe('A store that fails', { concurrency: true }, () => {
     })
   }
 
+  it('still makes an approved call, if the run ended while its note was failing', async (test) => {
+    const { sound, tamper, made, suspend, resume, finish } = setUp(test)
+    const outcome = await suspend(PROGRAM)
+    const stop = new AbortController()
+    tamper.append = async (id, at, entry, expiresAt) => {
+      if (!Buffer.from(entry).includes('"started","call"')) return sound.append(id, at, entry, expiresAt)
+      delete tamper.append
+      stop.abort()
+      throw new Error('The disk is full.')
+    }
+    assert.equal((await resume(deciding(outcome), { signal: stop.signal })).failure.code, 'ABORTED')
+    assert.deepEqual([await finish(outcome), made], [RESULT, ['note 1', 'pay 2', 'note 3']])
+  })
+
   it('is refused when it is no store', () => {
     assert.throws(() => createSandbox({ store: 'runs.db' }), /store must be a store, with read, append and delete/)
   })

@@ -65,13 +65,18 @@ export function keepRun({ store, runId, grant, journal, recovery, stored, onEnde
       return cause ? failedResult(cause, outcome.logs) : outcome
     }
     const last = code === 'SUSPENDED' ? batch : { ...batch, records: [...batch.records, outcomeRecord(outcome)] }
+    // If an earlier append fails, the writer never takes this batch.
+    const untaken = writer.settled().then(
+      () => [],
+      () => batch.records,
+    )
     const finishing = writer.finish(last).then(
       () => {
         if (code !== 'SUSPENDED') onEnded()
         return outcome
       },
       async (fault: Fault) => {
-        if (fault.code !== 'CONFLICT') await writer.release({ ...batch, records: [] })
+        if (fault.code !== 'CONFLICT') await writer.release({ ...batch, records: await untaken })
         return failedResult(fault, outcome.logs)
       },
     )
