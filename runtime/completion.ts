@@ -16,6 +16,7 @@ import { takeFailures } from './unawaited.ts'
 const NOTHING: Packet = { text: '', bytes: undefined }
 /** The warning names a few unfinished calls and counts the rest. */
 const NAMED = 200
+const CUT_SHORT = 'This call was still open when its program ended, so its answer is lost. It may have had its effect.'
 
 let answered = true
 let settled = false
@@ -59,7 +60,7 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean, gav
   closeCalls(({ kind, provider, tool, onError }) => {
     if (kind === 'tool' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
     // A later invocation or program may await this call, and should not hang on it.
-    if (retained || settings.inSession) onError(new Native.Error(COMPLETED_MESSAGE))
+    if (retained || settings.inSession) onError(new Native.Error(retained ? COMPLETED_MESSAGE : CUT_SHORT))
   })
   if (settings.inSession) {
     closeTimers()

@@ -3,14 +3,53 @@ import { SHADOW } from '../src/shared-identifier.ts'
 import { bareRecord, defineProperty, hasOwn, Native, slice } from '../src/shared-intrinsics.ts'
 
 const global = globalThis as unknown as Record<string, unknown>
-const { getOwnPropertyDescriptor } = Object
-const variables = bareRecord<true>()
+const { getOwnPropertyDescriptor, is } = Object
+const { deleteProperty } = Reflect
+let variables = bareRecord<true>()
+/** Whether constants take the slower form, which `globalThis.rows = rows` does not trip over. */
+let lenient = false
 
 export const isVariable = (name: string): boolean => variables[name] === true
 
-function keep(name: string, descriptor: object): void {
+function define(name: string, descriptor: object): void {
   defineProperty(global, name, { __proto__: null, configurable: true, enumerable: false, ...descriptor } as object)
+}
+
+function keep(name: string, descriptor: object): void {
+  define(name, descriptor)
   variables[name] = true
+}
+
+/** An import follows its module's variable. Only the value that it has may be assigned. */
+function bind(name: string, get: () => unknown): void {
+  function set(value: unknown): void {
+    if (!is(value, get())) throw new Native.TypeError('Assignment to constant variable.')
+  }
+  keep(name, { get, set })
+}
+
+function beLenient(): void {
+  if (lenient) return
+  lenient = true
+  for (const name in variables) {
+    const { value, writable } = getOwnPropertyDescriptor(global, name) ?? {}
+    if (writable === false) bind(name, () => value)
+  }
+}
+
+/** Takes them off the global object. What it returns puts them back, over whatever has taken their names. */
+export function hideVariables(): () => void {
+  const hidden = variables
+  const descriptors = bareRecord<object | undefined>()
+  variables = bareRecord()
+  for (const name in hidden) {
+    descriptors[name] = getOwnPropertyDescriptor(global, name)
+    deleteProperty(global, name)
+  }
+  return () => {
+    variables = hidden
+    for (const name in descriptors) if (descriptors[name]) define(name, descriptors[name])
+  }
 }
 
 /** A class that goes by a stand-in for its name should not show it. */
@@ -25,7 +64,8 @@ function declarer(writable: boolean): object {
   const handler = bareRecord<unknown>()
   handler.set = (_: unknown, name: string, value: unknown): boolean => {
     restoreName(name, value)
-    keep(name, { value, writable })
+    if (lenient && !writable) bind(name, () => value)
+    else keep(name, { value, writable })
     return true
   }
   return new Native.Proxy(bareRecord(), handler)
@@ -34,12 +74,13 @@ function declarer(writable: boolean): object {
 export const declarations = {
   const: declarer(false),
   let: declarer(true),
-  var: (name: string): void => keep(name, { value: isVariable(name) ? global[name] : undefined, writable: true }),
-  /** An import follows its module's variable. */
-  bind: (name: string, get: () => unknown): void => keep(name, { get, set: undefined }),
-  /** Until its declaration has run, a stand-in reads as the global that it hides. */
+  /** Hoists a `var`, which replaces what has its name only once its declaration has run. */
+  var: (name: string): void => void (hasOwn(global, name) || keep(name, { value: undefined, writable: true })),
+  bind,
+  beLenient,
+  /** Until its declaration has run, a stand-in is the global that it hides. */
   shadow(name: string): void {
-    if (hasOwn(global, SHADOW + name)) return
-    defineProperty(global, SHADOW + name, { __proto__: null, configurable: true, get: () => global[name] } as object)
+    if (!hasOwn(global, SHADOW + name))
+      define(SHADOW + name, { get: () => global[name], set: (value: unknown) => (global[name] = value) })
   },
 }

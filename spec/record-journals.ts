@@ -52,6 +52,9 @@ const programs = {
       util.promisify(randomBytes)(1), import('assert/strict')].map((each, index) => each.then(() => seen.push(index))))
     for await (const _ of timers.setInterval(2)) if (seen.push(Date.now()) > 12) break
     seen.push(util.inspect(require('url').parse('/a?b=1', true).query), require('buffer').Buffer.from('é').toString('hex'))`,
+  stacks: `const seen = [await bank.absent().catch(({ stack }) => stack)]
+    try { new URL('nowhere') } catch ({ stack }) { seen.push(stack) }
+    await new Promise((resolve) => setTimeout(() => resolve(seen.push(new Error('late').stack))))`,
   resumed: `const seen = [await bank.note(new Map([[1n, new Date(0)]])), await bank.pay(1), Date.now()]; console.warn('paid')`,
   interrupted: `await bank.pay(1); const seen = ['ToolOutcomeUnknownError']
     if (await bank.cut().catch((error) => error.name) === seen[0]) return seen`,

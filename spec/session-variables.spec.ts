@@ -86,6 +86,56 @@ inBothModes("A session's programs", ({ sandbox, run }) => {
     assert.deepEqual(await result('let fresh = 3; class Fresh {}; [fresh, Fresh.name]'), [3, 'Fresh'])
   })
 
+  it('leave a name as it was when a var threw, and let a constant be put on the global object', async () => {
+    const { run, result } = sessionOn(sandbox, withTools({ one: () => 1 }, { modules }))
+    await result(`import { count, up } from 'counter'; const a = {}`)
+    await result('const b = 1; globalThis.b = b; void Object.assign(globalThis, { a, count })')
+    await run('var tools = null.x, URL = 1, a = 1, count = 1')
+    assert.match((await run('a = 2')).error, /^Assignment to constant variable/)
+    assert.deepEqual(await result('up(); [await tools.one(), typeof URL, count]'), [1, 'function', 1])
+    assert.deepEqual(await result('var a; a = [a]; for (var b of [2]); [a, b]'), [[{}], 2])
+  })
+
+  it('may look at an earlier function without calling it, and replace one that calls itself', async () => {
+    const { result } = sessionOn(sandbox)
+    await result('let calls = 0; function bump() { calls++ } function down(n) { return n && down(n - 1) }')
+    assert.equal(await result('bump'), undefined)
+    assert.equal(
+      await result('const window = 0; window: for (;;) break window; String(bump)'),
+      'function bump() { calls++ }',
+    )
+    assert.equal(await result('const plain = down; down = (n) => (calls++, plain(n)); down(2); calls'), 3)
+  })
+
+  it("run the providers' source once, for as long as the providers stay the same", async () => {
+    let audits = 0
+    const prelude = `let id = 0; const next = () => ++id; class Money {}
+      const { one } = tools; tools.audited = async () => (await tools.audit(), one())
+      Object.defineProperty(globalThis, 'VERSION', { value: {} })`
+    const providers = [{ name: 'tools', tools: { one: () => 1, audit: () => audits++ }, prelude }]
+    const { result, rollBack } = sessionOn(sandbox, { providers })
+    await result('const money = new Money(); next(); await tools.audited()')
+    assert.deepEqual(await result('[next(), money instanceof Money, await tools.audited()]'), [2, true, 1])
+    await rollBack()
+    assert.deepEqual([await result('next()'), audits], [3, 2])
+    assert.equal(await result('typeof next + typeof tools', { providers: [] }), 'undefinedundefined')
+  })
+
+  it('keep a variable whose name a later provider wants', async () => {
+    const { result } = sessionOn(sandbox)
+    await result('const db = [1], helper = 2; let sum = 3')
+    const prelude = 'function helper() {} db.all = helper; Object.assign(globalThis, { sum: helper, extra: 4 })'
+    for (const more of [{}, { proxySource: 'const db = {}' }]) {
+      const providers = [{ name: 'db', tools: {}, prelude, ...more }]
+      assert.deepEqual(await result('[{ ...db }, helper, sum, extra]', { providers }), [{ 0: 1 }, 2, 3, 4])
+    }
+  })
+
+  it('are not held up by a retry loop that they left running', async () => {
+    const { result } = sessionOn(sandbox, withTools({ hang: () => new Promise(() => {}) }))
+    assert.equal(await result('async function poll() { for (;;) await tools.hang().catch(() => {}) } poll(); 1'), 1)
+  })
+
   it('share imports, which follow their module', async () => {
     const { result, rollBack } = sessionOn(sandbox, { modules })
     const drawn = await result(`import name, * as all from 'counter'; import { count, up } from 'counter'

@@ -10,7 +10,18 @@ const folder = new URL('journals/', import.meta.url)
 const names = readdirSync(folder)
 
 it('has stored runs of every kind', () => {
-  for (const kind of ['timers', 'fetch', 'imports', 'crypto', 'races', 'built-ins', 'resumed', 'interrupted', 'ended'])
+  for (const kind of [
+    'timers',
+    'fetch',
+    'imports',
+    'crypto',
+    'races',
+    'stacks',
+    'built-ins',
+    'resumed',
+    'interrupted',
+    'ended',
+  ])
     assert.ok(names.includes(`v1-${kind}-node24.json`) && names.includes(`v1-${kind}-node26.json`), kind)
 })
 

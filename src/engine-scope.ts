@@ -13,13 +13,15 @@ let builtIn: string[] | undefined
 export interface SessionScope {
   /** For the next program, which has these providers. */
   with: (providers: ProviderSpec[]) => Promise<Scope>
+  /** What the source of those providers declares. */
+  offered: () => string[]
   declare: (names: string[]) => void
 }
 
 /** A provider's source is trusted, so it may be parsed on this thread. */
-function namesIn(source: string): string[] {
+function declaredIn(source: string): string[] {
   try {
-    return [...declaredNames(survey(source)), ...(source.match(ASSIGNED_GLOBAL) ?? [])]
+    return declaredNames(survey(source))
   } catch {
     // V8 will say what is wrong with it.
     return []
@@ -31,7 +33,8 @@ export function createScope(guest: Guest): SessionScope {
   const reserved = new Set(TELLTALES)
   const shadowed = new Set<string>()
   const plain = new Set<string>()
-  let sources = new Set<string>()
+  let sources = new Map<string, string[]>()
+  const offered = (): string[] => [...sources.values()].flat()
   // It fails only when the isolate is gone.
   const known = Promise.resolve(builtIn ?? guest.query('globals', {})).then(
     (names) => {
@@ -44,12 +47,14 @@ export function createScope(guest: Guest): SessionScope {
   return {
     async with(providers) {
       await known
-      const given = new Set(providers.flatMap(({ prelude = '', proxySource = '' }) => [prelude, proxySource]))
-      const names = [...given].flatMap((source) => (sources.has(source) ? [] : namesIn(source)))
-      sources = given
+      const given = providers.flatMap(({ prelude, proxySource }) => [prelude || [], proxySource || []].flat())
+      const assigned = given.flatMap((source) => (sources.has(source) ? [] : (source.match(ASSIGNED_GLOBAL) ?? [])))
+      sources = new Map(given.map((source) => [source, sources.get(source) ?? declaredIn(source)]))
+      const names = [...offered(), ...assigned]
       for (const name of [...providers.map(({ name }) => name), ...names]) if (!plain.has(name)) reserved.add(name)
       return { reserved, shadowed }
     },
+    offered,
     declare(names) {
       for (const name of names) (reserved.has(name) ? shadowed : plain).add(name)
     },

@@ -13,14 +13,30 @@ export const entryOrigin = (number: number): { filename: string; lineOffset: num
 export const importCall = (importer: string): string =>
   `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`
 
-export function entrySource(program: Program, providers: ProviderSpec[], mayHandleLate: boolean): string {
+/** `offered` is given in a session: the names that the providers' source declares. */
+function providersSource(providers: ProviderSpec[], offered: string[] | undefined): string {
   // Every namespace exists before any prelude runs, since a prelude may use any of them.
-  const extras = [
+  const parts = [
     ...providers.map(
       ({ name, proxySource }) =>
         proxySource && `${proxySource}\n;if(typeof ${name}!=="undefined")globalThis.${name}=${name}`,
     ),
     ...providers.map(({ prelude }) => prelude),
+  ]
+  const source = parts.filter(Boolean).join('\n;')
+  if (!source || !offered) return source
+  const accessors = offered.map((name) => `get ${name}(){return ${name}},set ${name}($__value){${name}=$__value}`)
+  return `await __isolet.setUp(async function(){${source}\n;return{${accessors}}})`
+}
+
+export function entrySource(
+  program: Program,
+  providers: ProviderSpec[],
+  mayHandleLate: boolean,
+  offered: string[] | undefined,
+): string {
+  const extras = [
+    providersSource(providers, offered),
     program.callsRequire && '__isolet.provideRequire()',
     program.importsDynamically && importCall(''),
   ]

@@ -89,7 +89,9 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
   }
   for (const node of entry && !exported ? [] : endings(statements)) {
     const { expression } = node
-    const named = expression.type === 'Identifier' && !found.calls.includes(expression.name)
+    const name = expression.type === 'Identifier' && expression.name
+    // To name a function of an earlier program's is only to look at it.
+    const named = name && !found.calls.includes(name) && (kept?.declares.includes(name) ?? true)
     const calls = !exported && (named || isFunction(expression))
     insert(node.start, `${exported ? '$__last=' : 'return '}await ${calls ? '__isolet.call(' : ''}(`)
     insert(beforeSemicolon(node), calls ? '))' : ')')

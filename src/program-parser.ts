@@ -151,7 +151,8 @@ function surveyWith(text: string, options: Options, withNames = false): Survey {
       }
     } else if (node.type === 'VariableDeclaration') {
       if (node.kind === 'var' && parser.currentVarScope().flags & TOP_SCOPE) found.vars.set(node, 'statement')
-    } else if (node.type === 'ForStatement') noteLoop(node.init, 'init')
+    } else if ('label' in node) found.names.delete(node.label?.start ?? -1)
+    else if (node.type === 'ForStatement') noteLoop(node.init, 'init')
     else if (node.type === 'ForOfStatement' || node.type === 'ForInStatement') noteLoop(node.left, 'each')
     else if (node.type === 'BinaryExpression') {
       sawLessThan ||= node.operator === '<'

@@ -63,31 +63,36 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
   const edits: Edit[] = []
   /** What must be done before the program's first statement. */
   const hoisted = [...shadows].map((name) => `__isolet.shadow(${quote(name)});`)
-  /** By where they start: the names that a `let` or a `const` binds, and those that an edit has taken away. */
+  /** By where they start: the names that a declaration binds, and those that an edit has taken away. */
   const targets = new Map<number, string>()
   const gone = new Set<number>()
   const aliases = new Map<Node, string>()
+  const mentions = Map.groupBy(found.names, ([, { name }]) => name)
   const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
 
   /** `const a = 1, { b } = c` becomes `0, __isolet.const.a = 1, { b: __isolet.const.b } = c`. */
   function variables(node: VariableDeclaration, kind: string): void {
     const place = found.vars.get(node)
     edits.push({ start: node.start, end: node.start + node.kind.length, text: place === 'each' ? ' ' : '0,' })
-    if (kind === 'var') hoisted.push(...boundBy(node).map(({ name }) => `__isolet.var(${quote(rename(name))});`))
-    else {
-      for (const { start } of boundBy(node)) targets.set(start, `__isolet.${kind}.`)
-      for (const { id, init, end } of node.declarations) {
-        if (!init) insert(end, '=void 0')
-        else if (id.type === 'Identifier' && (isFunction(init) || init.type === 'ClassExpression')) {
-          // A function takes its name from a key, and not from a property that it is assigned to.
-          const key = `{[${quote(id.name)}]:`
-          insert(id.start, key)
-          insert(id.end, '}')
-          const opensAt = text.indexOf('=', id.end) + 1
-          const plain = /^[\s=]*$/.test(text.slice(id.end, init.start))
-          insert(plain ? opensAt : init.start, key)
-          insert(plain ? end : init.end, '}')
-        }
+    for (const { name, start } of boundBy(node)) {
+      const own = rename(name)
+      if (kind === 'var' || kind === 'nested') hoisted.push(`__isolet.var(${quote(own)});`)
+      // It may be in a loop, so it is declared once and then only assigned.
+      if (kind === 'nested') hoisted.push(`__isolet.let.${own}=${own};`)
+      else targets.set(start, kind === 'const' ? '__isolet.const.' : '__isolet.let.')
+    }
+    for (const { id, init, end } of kind === 'nested' ? [] : node.declarations) {
+      if (id.type !== 'Identifier') continue
+      if (!init) insert(end, kind === 'var' ? `=${rename(id.name)}` : '=void 0')
+      else if (isFunction(init) || init.type === 'ClassExpression') {
+        // A function takes its name from a key, and not from a property that it is assigned to.
+        const key = `{[${quote(id.name)}]:`
+        insert(id.start, key)
+        insert(id.end, '}')
+        const opensAt = text.indexOf('=', id.end) + 1
+        const plain = /^[\s=]*$/.test(text.slice(id.end, init.start))
+        insert(plain ? opensAt : init.start, key)
+        insert(plain ? end : init.end, '}')
       }
     }
     if (place !== 'each' && place !== 'init' && text[node.end - 1] !== ';') insert(node.end, ';')
@@ -96,14 +101,16 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
   /** The function stays where it is, so that no line moves, inside another that is hoisted. */
   function hoist({ start, end }: Node, id: Identifier): void {
     const [maker, key] = [`$__hoist${start}`, `[${quote(id.name)}]`]
-    const head = text.slice(start, id.start) + blank(text.slice(id.start, id.end))
+    // With a name of its own, it would not see a later value under that name.
+    const namesItself = mentions.get(id.name)?.some(([at]) => at > id.start && at < end)
+    const name = text.slice(id.start, id.end)
+    const head = text.slice(start, id.start) + (namesItself ? blank(name) : name)
     edits.push({ start, end: id.end, text: `function ${maker}(){return{${key}:${head}` })
     gone.add(id.start)
     insert(end, `}${key}}`)
     hoisted.push(`__isolet.let.${rename(id.name)}=${maker}();`)
   }
 
-  const mentions = Map.groupBy(wasTyped ? found.names : [], ([, { name }]) => name)
   const mayBeType = ({ local }: Specifier): boolean =>
     Boolean(wasTyped) && (mentions.get(local.name) ?? []).every(([start]) => start === local.start)
 
@@ -136,12 +143,13 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
       rewritten.add(node)
     } else if (node.type === 'ImportDeclaration') node.specifiers.forEach(bind)
   }
-  for (const node of found.vars.keys()) if (!rewritten.has(node)) variables(node, 'var')
+  for (const node of found.vars.keys()) if (!rewritten.has(node)) variables(node, 'nested')
 
   for (const [start, { name, end, shorthand }] of found.names) {
     const target = (targets.get(start) ?? '') + rename(name)
     if (target !== name && !gone.has(start)) edits.push({ start, end, text: shorthand ? `${name}:${target}` : target })
   }
+  if (mentions.has('globalThis') || mentions.has('global')) hoisted.push('__isolet.beLenient();')
   if (hoisted.length > 0) edits.unshift({ start: 0, end: 0, text: hoisted.join('') })
 
   function importOf({ specifiers, source, end }: ImportDeclaration): string {

@@ -1,0 +1,37 @@
+// The providers' own source in a session. It runs once for as long as they stay the same, and what it declares is global.
+import { defineProperty, keys, stringify } from '../src/shared-intrinsics.ts'
+import { settings } from './bridge.ts'
+import { installProviders } from './tools.ts'
+import { hideVariables, isVariable } from './variables.ts'
+
+const { getOwnPropertyDescriptor } = Object
+const { deleteProperty } = Reflect
+/** The JSON of the providers whose source has run. */
+let doneFor: string | undefined
+let offered: string[] = []
+
+export function renewProviders(): void {
+  if (doneFor !== undefined && doneFor === stringify(settings.providers)) return
+  for (const name of offered) if (!isVariable(name)) deleteProperty(globalThis, name)
+  doneFor = undefined
+  offered = []
+  installProviders()
+}
+
+/** `run` resolves to an accessor for each name that the source declares. It meets none of the session's variables. */
+export async function setUp(run: () => Promise<object>): Promise<void> {
+  if (doneFor !== undefined) return
+  const showVariables = hideVariables()
+  try {
+    installProviders()
+    const accessors = await run()
+    offered = keys(accessors)
+    for (const name of offered) {
+      if (deleteProperty(globalThis, name))
+        defineProperty(globalThis, name, { ...getOwnPropertyDescriptor(accessors, name), enumerable: false })
+    }
+    doneFor = stringify(settings.providers)
+  } finally {
+    showVariables()
+  }
+}
