@@ -2,8 +2,18 @@
 import { parseForDispatch } from '../src/shared-codec.ts'
 import { encode } from '../src/shared-codec-encode.ts'
 import type { Packet } from '../src/shared-codec-format.ts'
-import { COMPLETED_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
-import { bareList, defineProperty, functionSource, hasOwn, keys, Native, slice } from '../src/shared-intrinsics.ts'
+import { READ_BODY } from '../src/shared-codec-opaque.ts'
+import { COMPLETED_MESSAGE, CUT_SHORT_MESSAGE, describeError, type Fault } from '../src/shared-errors.ts'
+import {
+  bareList,
+  defineProperty,
+  functionSource,
+  hasOwn,
+  keys,
+  Native,
+  objectToString,
+  slice,
+} from '../src/shared-intrinsics.ts'
 import type { LooseEnds, Report } from '../src/shared-report.ts'
 import { post, settings } from './bridge.ts'
 import { closeCalls, hasOpenCalls, openCalls, overCallLimit } from './calls.ts'
@@ -16,7 +26,6 @@ import { takeFailures } from './unawaited.ts'
 const NOTHING: Packet = { text: '', bytes: undefined }
 /** The warning names a few unfinished calls and counts the rest. */
 const NAMED = 200
-const CUT_SHORT = 'This call was still open when its program ended, so its answer is lost. It may have had its effect.'
 
 let answered = true
 let settled = false
@@ -60,7 +69,7 @@ function answer(packet: Packet, fault: Fault | undefined, retained: boolean, gav
   closeCalls(({ kind, provider, tool, onError }) => {
     if (kind === 'tool' && unfinishedCount++ < NAMED) unfinished[unfinished.length] = `${provider}.${tool}`
     // A later invocation or program may await this call, and should not hang on it.
-    if (retained || settings.inSession) onError(new Native.Error(retained ? COMPLETED_MESSAGE : CUT_SHORT))
+    if (retained || settings.inSession) onError(new Native.Error(retained ? COMPLETED_MESSAGE : CUT_SHORT_MESSAGE))
   })
   if (settings.inSession) {
     closeTimers()
@@ -96,6 +105,13 @@ export function succeed(value: unknown, what: string, retained = false): void {
   } catch (error) {
     fail(error, retained)
   }
+}
+
+/** For a last expression that may have sent something. To fail over its response would invite sending it again. */
+export function excuseResponse(value: unknown, mayBeWanted: boolean): unknown {
+  if (objectToString(value) !== '[object Response]') return value
+  if (mayBeWanted) warnOfEmptied(`The request was made, but its Response became {}. ${READ_BODY}`)
+  return {}
 }
 
 export const succeedWith = (result: unknown): void => succeed(result, "The run's answer")

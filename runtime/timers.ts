@@ -12,6 +12,7 @@ import {
   slice,
 } from '../src/shared-intrinsics.ts'
 import { MAX_DELAY, MAX_IN_FLIGHT } from '../src/shared-limits.ts'
+import { LIBRARY_SLEEP } from '../src/shared-report.ts'
 import { ask } from './bridge.ts'
 import { now } from './clock.ts'
 import { writeLog } from './console.ts'
@@ -76,7 +77,11 @@ export const hasTimers = (): boolean => heap.length > 0
 /** Enough of the pending timers for the engine to judge whether they stand for lost work. */
 export function pendingCallbacks(): string[] {
   const sources = bareList<string>()
-  for (let i = 0; i < heap.length && i < 8; i++) sources[i] = slice(functionSource(heap[i]?.callback), 0, 2000)
+  for (let i = 0; i < heap.length && i < 8; i++) {
+    const { callback, args } = heap[i] as Timer
+    sources[i] =
+      args.length === 1 && args[0] === LIBRARY_SLEEP ? LIBRARY_SLEEP : slice(functionSource(callback), 0, 2000)
+  }
   return sources
 }
 

@@ -106,6 +106,7 @@ const UNHINTED = [
   'const all = await Promise.all([1].map((n) => tools.echo(n)))\nall[0].a.b',
   'const all = [1].map((n) => tools.echo(n))\nfor await (const each of all) each.a.b',
   'const name = 1\nreturn `Hi ${nmae}`',
+  'const rows = []\nreturn `${rows.length} rows for ${USER_ID}`',
   'return `${1 +}`',
   'const line = `- `.repeat(3) + `\n`\nreturn (line',
   'return list.length',
@@ -150,6 +151,8 @@ const WARNED: [RegExp, string[]][] = [
     [
       `${SLEEP} sleep(9000).then(() => tools.echo(1))`,
       'function wait(ms: number) { return new Promise<void>((done) => { setTimeout(() => done(), ms) }) }\nwait(9000)',
+      'import { setTimeout as wait } from "node:timers/promises"; [1].forEach(async () => { await wait(9000) })',
+      'const wait = require("util").promisify(setTimeout); void wait(9000).then(() => tools.echo(1))',
       'let total = 0; setTimeout(() => { total = 5 }, 9000)',
       'setInterval(() => tools.echo(1), 9000)',
       'new Promise((resolve) => setTimeout(async () => resolve(await tools.list()), 9000))',
@@ -161,7 +164,17 @@ const WARNED: [RegExp, string[]][] = [
       'const rows = tools.list(); await tools.slow(5); console.assert(!rows.length)',
       'if (tools.nothing()) await tools.slow(5)',
       'await tools.echo(`${tools.add(1, 2)}`)',
+      'for (const n of [1]) if (n > 0 && tools.nothing(n)) await tools.slow(5)',
+      'async function allowed() { return false } if (allowed()) await tools.slow(5)',
+      'await tools.echo("x" + tools.add(1, 2))',
+      'await tools.echo({ name: tools.echo(String(1)).name })',
+      'await tools.echo(Object.keys(tools.list()))',
+      'const response = await fetch("data:,{}"); const body = response.json(); void body.a',
     ],
+  ],
+  [
+    /(?:filter|some) is given a function that returns a promise/,
+    ['const kept = [1].filter(async () => false); kept', 'if ([1].some((n) => tools.echo(n))) await tools.slow(5)'],
   ],
 ]
 
@@ -211,6 +224,9 @@ const CORRECT = [
   'const later = [1].map(async () => tools.fail()); await tools.slow(5); await Promise.allSettled(later)',
   'const later = Promise.all([tools.fail()]); await tools.slow(5); try { await later } catch {}',
   'const later = new Response("{").json(); await Promise.all([tools.slow(5)]); try { await later } catch {}',
+  'const rows = tools.list(); rows instanceof Promise ? (await rows).length : rows.length',
+  'const own = { async filter(test) { return test() } }; const kept = own.filter(async () => 1); await kept',
+  'import { setTimeout as wait } from "timers/promises"; await Promise.race([tools.list(), wait(9000)])',
   'async function spare() {}\nawait tools.list()',
 ]
 
@@ -353,6 +369,23 @@ inBothModes('A mistake', ({ sandbox, run, result, failure }) => {
       assert.match(texts(refused).join('\n'), /^The run's answer .* became \{\}, at \$\.a\[0\]\. .*$/, value)
       assert.match((await failure(`return ${value}`)).error, /cannot cross, at \$\. \w/, value)
     }
+  })
+
+  it('does not fail a program whose last statement only sends something', async () => {
+    const outbound = () => new Response('made')
+    const post = "fetch('https://example.test', { method: 'POST' })"
+    for (const code of [`await ${post};`, `let sent; sent = await ${post}`, `if (true) { await ${post} }`])
+      assert.deepEqual(await run(code, { outbound }), { result: {}, logs: [] }, code)
+    const helped = await run(`const send = (body) => ${post}\nawait send(1)`, { outbound })
+    assert.match(texts(helped).join(), /^The request was made, but its Response became \{\}\. Read it/)
+    assert.match((await failure("await fetch('https://example.test')", { outbound })).error, /cannot cross/)
+  })
+
+  it('is told only of the call that it left open in a session', async () => {
+    const lines = texts(await run('void Promise.resolve(tools.slow(200))', { ...options, session: 'open call' }))
+    assert.deepEqual(lines, [
+      'The program left 1 tool call (tools.slow) unfinished. Await every call before returning.',
+    ])
   })
 
   it("does the same for a tool's answer", async () => {

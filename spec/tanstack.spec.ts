@@ -23,6 +23,14 @@ describe("TanStack's code mode on our driver", () => {
     assert.deepEqual(await run(code, { getSkillBindings }), { success: true, result: [8, 'noon', 3], logs: [] })
   })
 
+  it('hints at its tools as the global functions that they are', async () => {
+    const bindings = { external_list: { inputSchema: {}, execute: () => [] } }
+    const { execute } = await driver.createContext({ bindings })
+    assert.match((await execute('process.env')).error.hint, /The tools are global functions\.$/)
+    assert.match((await execute('await list()')).error.hint, /a global function: await external_list\(/)
+    assert.match((await execute('external_list().map(String)')).error.hint, /external_list\(...\) is a promise/)
+  })
+
   it('gives logs whose level TanStack can read', async () => {
     const levels = []
     const emitCustomEvent = (name, event) => name === 'code_mode:console' && levels.push([event.level, event.message])

@@ -23,6 +23,7 @@ export const KEEPING = {
   never: 'Nothing is kept between programs.',
   sometimes: 'Nothing is kept between programs, unless an answer says so.',
   always: `Top-level variables, functions and imports persist from one program to the next, and may be declared again.
+A function that you only declare is not run, so end with a call of it.
 Load data once and use it in later programs. An answer says when variables were rolled back or lost.`,
 }
 

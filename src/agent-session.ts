@@ -22,5 +22,7 @@ export function sessionNote(outcome: ExecuteResult, announced: boolean): string 
   if (state === 'lost') return `All variables are lost, those of earlier programs too. ${START_AGAIN}`
   if (state === 'rolled-back')
     return 'The variables were rolled back to what they were before this program. Any tool calls that it made still stand.'
-  return state && !announced ? 'Top-level variables persist, so the next program can use them.' : undefined
+  return state && !announced
+    ? 'Top-level variables persist, so the next program can use them. A function that is only declared is not run.'
+    : undefined
 }

@@ -1,6 +1,6 @@
 // The warnings for a run that returned without waiting for its tool calls, or for a promise that was rejected.
 
-import { COMPLETED_MESSAGE } from './shared-errors.ts'
+import { COMPLETED_MESSAGE, CUT_SHORT_MESSAGE } from './shared-errors.ts'
 import { REJECTION_KEY_LENGTH, type Report } from './shared-report.ts'
 
 const REMEMBERED = 256
@@ -40,7 +40,7 @@ export function trackRejections(): Rejections {
     note(reason) {
       const { name, message, stack = '' } = reason instanceof Error ? reason : new Error(String(reason))
       // The run's own end is the cause of these.
-      if (message === COMPLETED_MESSAGE) return
+      if (message === COMPLETED_MESSAGE || message === CUT_SHORT_MESSAGE) return
       const text = startOf(message, HEADING_KEPT)
       const heading = text.startsWith(NO_MESSAGE) ? 'an object' : `${startOf(String(name), HEADING_KEPT)}: ${text}`
       const rejection =

@@ -38,6 +38,8 @@ function neverRun({ source, unused, returns }: Program, success: Success, inSess
     : undefined
 }
 
+const importedBy = ({ imports }: Program): string => imports.map(({ declaration }) => `\n${declaration}`).join('')
+
 export function createWarnings(starter: Starter, rejections: Rejections, settings: GuestSettings): Warnings {
   const { providers, inSession = false } = settings
   const lineOf = (stack: string): number | undefined => starter.locate({ ...fault('THROWN', ''), stack }).line
@@ -56,11 +58,11 @@ export function createWarnings(starter: Starter, rejections: Rejections, setting
     if (program && !report?.retained) {
       lines.push(
         ofRejections(lost, handled),
-        dropsTimer(report?.timers ?? [], source, providers)
+        dropsTimer(report?.timers ?? [], source + importedBy(program), providers)
           ? 'The program returned with a timer pending, which will never fire. Await the work that waits for it, or clear it.'
           : undefined,
         neverRun(program, success, inSession),
-        success.madeCalls && mayMissAwait(source, providers) ? findMissingAwait(source, providers) : undefined,
+        mayMissAwait(source, providers) ? findMissingAwait(source, providers) : undefined,
       )
     }
     return lines.filter((line) => line !== undefined)

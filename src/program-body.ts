@@ -1,6 +1,6 @@
 // Turns a parsed program, in whichever form it came, into the body of an async function that returns its result.
 import type { AnyNode, Node } from 'acorn'
-import { endings, entryFunction, isFunction, namedFunctions, overlooked } from './program-ending.ts'
+import { endings, entryFunction, isForEffect, isFunction, namedFunctions, overlooked } from './program-ending.ts'
 import { mistake, type Survey } from './program-parser.ts'
 import { type Anchors, applyEdits, blank, type Edit } from './program-positions.ts'
 import { keepVariables, type Scope } from './program-variables.ts'
@@ -93,8 +93,10 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
     // To name a function of an earlier program's is only to look at it.
     const named = name && !found.calls.includes(name) && (kept?.declares.includes(name) ?? true)
     const calls = !exported && (named || isFunction(expression))
-    insert(node.start, `${exported ? '$__last=' : 'return '}await ${calls ? '__isolet.call(' : ''}(`)
-    insert(beforeSemicolon(node), calls ? '))' : ')')
+    const effect = isForEffect(expression, text)
+    const [open, close] = effect ? ['__isolet.sent(', `,${effect === 'maybe'})`] : ['', '']
+    insert(node.start, `${exported ? '$__last=' : 'return '}${open}await ${calls ? '__isolet.call(' : ''}(`)
+    insert(beforeSemicolon(node), (calls ? '))' : ')') + close)
     // With the parenthesis there, the next statement no longer ends this one.
     if (text[node.end - 1] !== ';') insert(node.end, ';')
   }

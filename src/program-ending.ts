@@ -35,6 +35,16 @@ export function endings(statements: (AnyNode | null | undefined)[]): (Node & { e
   return []
 }
 
+/** Whether a last expression is there for its effect, and so may give a `Response` that nobody meant to return. */
+export function isForEffect(expression: AnyNode, text: string): 'surely' | 'maybe' | undefined {
+  const node = expression.type === 'AwaitExpression' ? expression.argument : expression
+  if (node.type === 'AssignmentExpression') return 'surely'
+  if (node.type !== 'CallExpression' || node.arguments.length === 0) return undefined
+  if (text.slice(node.callee.start, node.callee.end) !== 'fetch') return 'maybe'
+  const [, options] = node.arguments
+  return options && (/\bmethod\b/.test(text.slice(options.start, options.end)) ? 'surely' : 'maybe')
+}
+
 export function namedFunctions(statement: AnyNode): NamedFunction[] {
   const named = (id: AnyNode | null | undefined, value: AnyNode | null | undefined, node: Node): NamedFunction[] =>
     id?.type === 'Identifier' && isFunction(value) ? [{ name: id.name, node, value }] : []

@@ -1,4 +1,5 @@
 // Hints for a name that is not there: a tool in the wrong place, or a part of Node.
+import { isBare } from './program-missing-await.ts'
 import type { ProviderSpec } from './shared-request.ts'
 
 const PROVIDERS_SHOWN = 20
@@ -13,9 +14,10 @@ const fold = (name: string): string => name.toLowerCase().replace(/[^\p{L}\p{N}]
 const partsOf = (path: string): string[] => path.split(/[./:]|__/)
 
 export function globalsSentence(providers: ProviderSpec[]): string {
-  const names = providers.slice(0, PROVIDERS_SHOWN).map(({ name }) => name)
-  if (names.length === 0) return 'No tools were granted.'
-  const more = providers.length > names.length ? ' and more' : ''
+  const all = providers.flatMap((each) => (isBare(each) ? [] : each.name))
+  const names = all.slice(0, PROVIDERS_SHOWN)
+  if (names.length === 0) return providers.length > 0 ? 'The tools are global functions.' : 'No tools were granted.'
+  const more = all.length > names.length ? ' and more' : ''
   return `The tools are methods of the global${names.length > 1 ? 's' : ''} ${names.join(', ')}${more}.`
 }
 
@@ -26,12 +28,17 @@ const absent = (name: string, providers: ProviderSpec[]): string =>
 export function toolHint(path: string, providers: ProviderSpec[]): string | undefined {
   const parts = partsOf(path.replace(/^external_/, '')).slice(-4)
   for (const wanted of parts.map((_, index) => fold(parts.slice(index).join('')))) {
-    const calls = providers.flatMap(({ name, tools = [] }) =>
-      tools.flatMap(([, alias]) => ([fold(alias), fold(name + alias)].includes(wanted) ? `${name}.${alias}` : [])),
+    const calls = providers.flatMap((each) =>
+      (each.tools ?? []).flatMap(([, alias]) => {
+        const matches = [alias, each.name + alias, alias.replace(/^external_/, '')].some(
+          (name) => fold(name) === wanted,
+        )
+        return matches ? (isBare(each) ? alias : `${each.name}.${alias}`) : []
+      }),
     )
     const others = calls.filter((call) => call !== path).slice(0, 3)
-    if (wanted && others.length > 0)
-      return `A tool is called on its provider, which is a global: await ${others.join('(...) or ')}(...).`
+    const how = others[0]?.includes('.') ? 'is called on its provider, which is a global' : 'is a global function'
+    if (wanted && others.length > 0) return `A tool ${how}: await ${others.join('(...) or ')}(...).`
   }
   return undefined
 }
@@ -53,6 +60,7 @@ export function unknownNameHint(name: string, after: string, providers: Provider
 export function missingModuleHint(specifier: string, statement: string, providers: ProviderSpec[]): string | undefined {
   const parts = partsOf(specifier.replace(/\.[cm]?[jt]s$/, '').replace('@', ''))
   const isProvider = (word: string): boolean => providers.some(({ name }) => name === word)
+  if (/^(?:node:)?timers$/.test(specifier)) return "The timers are globals. For promises, import 'timers/promises'."
   if (ABSENT_MODULES.test(specifier)) return absent(`${specifier.slice(0, 80)} module`, providers)
   const imported = statement.split(/\bfrom\b|\brequire\b|\bimport\(/)[0]?.match(/[\w$]+/g) ?? []
   const namesTools = parts.some((part) => isProvider(part) || /^(?:codemode|tools|servers)$/.test(part))

@@ -51,7 +51,9 @@ export function templateHint(name: string, message: string, text: string, at: nu
     )
     // A variable of the shell's, or of a script that the template holds.
     const isScript = /#!\/|\\`|\$[A-Z(]/.test(template)
-    if (isScript || /^(?:\{|[A-Z][A-Z\d_]*[}\-/%])/.test(placeholder)) return PLACEHOLDER
+    const interpolates = /\$\{[a-z]/.test(template)
+    if (isScript || placeholder[0] === '{' || (!interpolates && /^[A-Z][A-Z\d_]*[}\-/%]/.test(placeholder)))
+      return PLACEHOLDER
   }
   return isInInlineCode(text, at, ticks) ? BACKTICK : undefined
 }

@@ -1,4 +1,5 @@
 // Tells what a program left pending on purpose, such as a guard that was not needed, from work that it lost.
+import { LIBRARY_SLEEP } from './shared-report.ts'
 import type { ProviderSpec } from './shared-request.ts'
 
 const EXECUTOR = /new Promise\s?\(\s{0,80}(?:async ?)?(?:function ?)?\(? ?([\w$]+)(?: ?, ?([\w$]+))?/g
@@ -30,9 +31,12 @@ export function dropsTimer(callbacks: string[], source: string, providers: Provi
   const sleeps = [...source.matchAll(SLEEP)].map(([, , callback]) => callback)
   const rest = source.replace(SLEEP, '')
   const settlers = new Set(['resolve', ...[...rest.matchAll(EXECUTOR)].flatMap((match) => match.slice(1))])
-  const losesSleep = sleeps.length > 0 && !races(source) && !SLEEPS_ASIDE.test(rest)
+  const sleepsMatter = !races(source) && !SLEEPS_ASIDE.test(rest)
+  const losesSleep = sleeps.length > 0 && sleepsMatter
 
   return callbacks.some((callback) => {
+    // Unless the program asked for such sleeps itself, this is a module's.
+    if (callback === LIBRARY_SLEEP) return sleepsMatter && /timers\/promises|promisify/.test(source)
     // A promise's `resolve` does not say which one it is, so every one that a timer is given must be a sleep's.
     if (callback.endsWith('{ [native code] }')) return losesSleep && !/setTimeout\( ?[\w$.]+ ?[,)]/.test(rest)
     // A library's callback is in neither.

@@ -13,13 +13,25 @@ const CHAINS = /^(?:then|catch|finally)$/
 const READS_BODY = /^(?:json|text|bytes|arrayBuffer|blob|formData)$/
 const GIVES_PROMISE = /^(?:\$__imp|Promise\.(?:all|allSettled|any|race|resolve)|Array\.fromAsync|crypto\.subtle\.\w+)$/
 const READS_ARGUMENT = /^(?:JSON\.(?:parse|stringify)|Object\.(?:keys|values|entries)|Array\.from|Number|String)$/
-/** A method call whose value is stored, tested, printed or read from at once. */
-const SUSPECT =
-  /(?:[^=!<>]=|\$\{|\bif ?\(!?|\.\.\.|stringify\() ?([\w$]+)\.[\w$]+\(|\b([\w$]{1,64})\.[\w$]{1,64}\([^()]{0,200}\)[.[](?!then|catch|finally)/g
+const TAKES_TEST = /^(?:filter|some|every|find(?:Last)?(?:Index)?|sort|toSorted)$/
+/** A name that is not awaited at once. */
+const LOOSE_NAME = /(?<![\w$.]|\bawait \(?)[\w$]+/g
+/** An async function other than the program itself, or a body that is read with no `await` before it. */
+const MAKES_PROMISE =
+  /\basync function (?!main\b)|(?:[=:] ?|\w\()async\b|(?<!\bawait [\w$]{1,64})\.(?:json|text|bytes|arrayBuffer)\(/
 
-/** A quick test, which spares most programs that succeed a second parse. */
-export const mayMissAwait = (source: string, providers: ProviderSpec[]): boolean =>
-  source.matchAll(SUSPECT).some(([, stored, read]) => providers.some(({ name }) => name === (stored ?? read)))
+/** An adapter's provider, which offers each tool as a global function. */
+export const isBare = ({ name }: ProviderSpec): boolean => name.startsWith('__')
+const hasTool = ({ tools }: ProviderSpec, name: string): boolean =>
+  tools?.some((names) => names.includes(name)) ?? false
+
+/** A quick test, which spares a program that awaits everything at once a second parse. */
+export function mayMissAwait(source: string, providers: ProviderSpec[]): boolean {
+  const loose = new Set(source.match(LOOSE_NAME))
+  const isLoose = (each: ProviderSpec): boolean =>
+    loose.has(each.name) || (isBare(each) && (each.tools ?? []).some(([name]) => loose.has(name)))
+  return loose.has('fetch') || providers.some(isLoose) || MAKES_PROMISE.test(source)
+}
 
 function inferKinds(source: string, { givenTo }: Tree, providers: ProviderSpec[]): (node: Given['value']) => Kind {
   const known = new Map<AnyNode, Kind>()
@@ -29,7 +41,7 @@ function inferKinds(source: string, { givenTo }: Tree, providers: ProviderSpec[]
   /** A provider's own source may have added functions that answer at once. */
   const isPlain = ({ prelude, proxySource }: ProviderSpec): boolean => !prelude && !proxySource
   const isTool = (provider: string, tool: string): boolean =>
-    providers.some((each) => each.name === provider && each.tools?.some((names) => names.includes(tool)))
+    providers.some((each) => each.name === provider && hasTool(each, tool))
 
   function ofGiven({ value, part }: Given): Kind {
     const whole = kindOf(value)
@@ -61,6 +73,7 @@ function inferKinds(source: string, { givenTo }: Tree, providers: ProviderSpec[]
     }
     if (node.type !== 'Identifier') return undefined
     const kinds = givenTo(node).map(ofGiven)
+    if (kinds.length === 0 && providers.some((each) => isBare(each) && hasTool(each, node.name))) return 'async'
     if (kinds.length === 0)
       return providers.some((each) => each.name === node.name && isPlain(each)) ? 'provider' : undefined
     return kinds.every((kind) => kind === kinds[0]) ? kinds[0] : undefined
@@ -79,7 +92,10 @@ function inferKinds(source: string, { givenTo }: Tree, providers: ProviderSpec[]
 /** The parts of a node that make no sense as promises. */
 function valuesIn(node: AnyNode, source: string): Given['value'][] {
   // A variable may be tested to learn whether it holds a promise yet.
-  const tested = (test: AnyNode): AnyNode[] => (test.type === 'CallExpression' ? [test] : [])
+  function tested(test: AnyNode | null | undefined): AnyNode[] {
+    if (test?.type === 'LogicalExpression') return [...tested(test.left), ...tested(test.right)]
+    return test?.type === 'CallExpression' ? [test] : []
+  }
   switch (node.type) {
     case 'MemberExpression':
       return CHAINS.test(memberName(node)) || memberName(node) === 'constructor' ? [] : [node.object]
@@ -97,6 +113,9 @@ function valuesIn(node: AnyNode, source: string): Given['value'][] {
     case 'BinaryExpression':
       return /^(?:[-+*/%]|[<>]=?)$/.test(node.operator) ? [node.left, node.right] : []
     case 'IfStatement':
+    case 'WhileStatement':
+    case 'DoWhileStatement':
+    case 'ForStatement':
     case 'ConditionalExpression':
       return tested(node.test)
     case 'UnaryExpression':
@@ -108,12 +127,32 @@ function valuesIn(node: AnyNode, source: string): Given['value'][] {
   }
 }
 
+/** A call of an array's method whose test gives a promise. What is awaited, or the program's own, may well allow that. */
+function asyncTest(
+  source: string,
+  { nodes }: Tree,
+  kindOf: (node: Given['value']) => Kind,
+): CallExpression | undefined {
+  const awaited = new Set(nodes.flatMap((node) => (node.type === 'AwaitExpression' ? node.argument : [])))
+  const defined = new Set(nodes.flatMap((node) => ('key' in node ? source.slice(node.key.start, node.key.end) : [])))
+  return nodes.find((node): node is CallExpression => {
+    if (node.type !== 'CallExpression' || awaited.has(node) || kindOf(node)) return false
+    const method = memberName(node.callee)
+    return TAKES_TEST.test(method) && !defined.has(method) && kindOf(node.arguments[0]) === 'async'
+  })
+}
+
 /** Says what to await. Of several places, it takes the nearest that is not after `failedAt`, a line. */
 export function findMissingAwait(source: string, providers: ProviderSpec[], failedAt = Infinity): string | undefined {
+  // It may be ready for both.
+  if (source.includes('instanceof Promise')) return undefined
   try {
     const tree = readTree(source)
     const kindOf = inferKinds(source, tree, providers)
     const lastStart = source.split('\n', Math.min(failedAt, source.length)).join('\n').length
+    const testing = asyncTest(source, tree, kindOf)
+    if (testing && testing.start <= lastStart)
+      return `On line ${positionAt(source, testing.callee.end).line}, ${memberName(testing.callee)} is given a function that returns a promise, which it does not wait for. Get the answers first, with await Promise.all(list.map(...)).`
     const misused = tree.nodes.flatMap((node) =>
       node.type === 'AwaitExpression'
         ? [node.argument].filter((value) => kindOf(value) === 'promises')

@@ -5,7 +5,7 @@ type Members = Record<string | symbol, unknown>
 
 const { asyncIterator, iterator } = Symbol
 const COLLECT = 'Collect it first, as with await Array.fromAsync(it).'
-const BODY = 'Read it first, as with await it.text(), it.json() or it.bytes().'
+export const READ_BODY = 'Read it first, as with await it.text(), it.json() or it.bytes().'
 const BLOB = 'Read it first, as with await it.text() or it.bytes().'
 const PAIRS = 'Convert it first, as with Object.fromEntries(it).'
 const WRITE = 'Send the data, and not the stream.'
@@ -13,8 +13,8 @@ const WRITE = 'Send the data, and not the stream.'
 const CURES: Record<string, string> = Object.assign(bareRecord<string>(), {
   Blob: BLOB,
   File: BLOB,
-  Request: BODY,
-  Response: BODY,
+  Request: READ_BODY,
+  Response: READ_BODY,
   Headers: PAIRS,
   FormData: PAIRS,
   URLSearchParams: 'Convert it first, as with String(it) or Object.fromEntries(it).',

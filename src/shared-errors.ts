@@ -73,6 +73,10 @@ const NAMES: Record<ErrorCode, string> = {
   STORE_FAILED: 'StoreFailedError',
 }
 
+/** For a call that a session's program left open. */
+export const CUT_SHORT_MESSAGE =
+  'This call was still open when its program ended, so its answer is lost. It may have had its effect.'
+
 export const COMPLETED_MESSAGE = 'Execution has already completed.'
 
 export const fault = (code: ErrorCode, message: string, name: string = NAMES[code]): Fault => ({ code, name, message })

@@ -31,3 +31,6 @@ export interface LooseEnds {
   /** The program has not answered, and has no call or timer to wait for. */
   stuck: boolean
 }
+
+/** Stands for the callback of a timer that `timers/promises` set, which is given it as its argument. */
+export const LIBRARY_SLEEP = '$__sleep'

@@ -1,4 +1,5 @@
 // `timers/promises`, on the same timers as the globals, and so replayed with them.
+import { LIBRARY_SLEEP } from '../../src/shared-report.ts'
 import { clearTimeout, now, setImmediate as startImmediate, setTimeout as startTimeout } from '../core.ts'
 import { type Abortable, onAbort } from './errors.ts'
 
@@ -16,7 +17,7 @@ function wait(start: (done: () => void) => number, value: unknown, { signal }: A
 }
 
 const setTimeout = (delay?: unknown, value?: unknown, options?: Abortable): Promise<unknown> =>
-  wait((done) => startTimeout(done, delay), value, options)
+  wait((done) => startTimeout(done, delay, LIBRARY_SLEEP), value, options)
 
 const setImmediate = (value?: unknown, options?: Abortable): Promise<unknown> => wait(startImmediate, value, options)
 
