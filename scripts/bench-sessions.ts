@@ -47,6 +47,14 @@ async function measureWarm(where: string, options: SandboxOptions): Promise<void
     await sandbox.closeSession('short')
   }
   row(`A fresh run / a session's tenth program / its thousandth (${where})`, medians(times))
+  const means: number[][] = [[], []]
+  for (let round = 0; round < 10; round++) {
+    const column = round % 2
+    const began = performance.now()
+    for (let index = 0; index < SAMPLES; index++) await time(sandbox, { session: column ? 'long' : undefined })
+    means[column]?.push((performance.now() - began) / SAMPLES)
+  }
+  row(`With no pause, a fresh run / a program in a session (${where})`, medians(means))
 }
 
 async function measureIdle(): Promise<void> {

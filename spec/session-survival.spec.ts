@@ -112,6 +112,14 @@ inBothModes('A session', ({ isolation, sandbox }) => {
     assert.equal(await result('n'), 1)
   })
 
+  it('is idle as soon as it has answered', async (test) => {
+    const own = sandboxFor(test, { isolation, workers: 1, runsPerWorker: 1, queueLimit: 0 })
+    const { result } = sessionOn(own)
+    await own.ready()
+    await result('const n = 1')
+    assert.deepEqual([(await own.execute({ code: '2' })).result, await result('n')], [2, 1])
+  })
+
   it('gives its place to a run, so that idle sessions make none BUSY', async (test) => {
     const own = sandboxFor(test, { isolation, workers: 1, runsPerWorker: 3, store: sqliteStore(':memory:') })
     const sessions = Array.from({ length: 30 }, () => sessionOn(own))

@@ -12,6 +12,8 @@ export interface Inbox {
   tell: Guest['tell']
   /** For guest code whose end is awaited: the program's entry, or a module's body. `entry` must be unique. */
   run: <Result>(entry: Entry, start: () => Promise<Result>) => Promise<Result>
+  /** Asks now what `checkIdle` would, which saves it waking the guest again if no input comes first. */
+  askAhead: () => void
   /** Marks work of the engine's that will end in an input. */
   expect: <Result>(work: Promise<Result>) => Promise<Result>
   /** Starts on the inputs that were traced before. */
@@ -45,8 +47,10 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
   let open = true
   let expected = 0
   let replaying: Replaying | undefined
+  let ahead: Promise<unknown> | undefined
 
   function admit({ entry, deliver }: Input): void {
+    ahead = undefined
     onInput()
     trace.note(entry)
     deliver()
@@ -64,8 +68,11 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
     if (replaying.queued < BATCH) advance(replaying)
   }
 
-  /** It fails only when the isolate is gone. */
-  const afterGuest = (task: () => void): void => void guest.query('settle', {}).then(task, () => {})
+  function afterGuest(task: () => void): void {
+    // It fails only when the isolate is gone.
+    ;(ahead ?? guest.query('settle', {})).then(task, () => {})
+    ahead = undefined
+  }
 
   /** Holds inputs back until the guest has done everything that it was told. */
   function settle(onSettled: () => void): void {
@@ -128,9 +135,14 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void): In
       const begin = async (): ReturnType<typeof start> => count(-1, start())
       return new Promise((resolve) => offer({ entry, deliver: () => resolve(begin()) }))
     },
+    askAhead() {
+      ahead = open ? guest.query('settle', {}) : undefined
+      ahead?.catch(() => {})
+    },
     expect: (work) => count(1, work),
     replay(inputs, onReplayed) {
       open = false
+      ahead = undefined
       replaying = { inputs, next: inputs.next().value, queued: 0, offered: new Map(), onReplayed }
       advance(replaying)
     },

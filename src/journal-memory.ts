@@ -9,6 +9,8 @@ const NOTE_SIZE = 600
 export interface MemoryStore extends Store {
   /** In bytes. */
   size: () => number
+  /** Does what an empty `append` would, without adding an entry. */
+  touch: (id: string, at: number, expiresAt: number) => boolean
   /** The run has ended. Its outcome is kept only while there is room. */
   markEnded: (id: string) => void
   /** Forgets what has expired, or else the run that ended first. Returns false if there is neither. */
@@ -66,6 +68,13 @@ export function createMemoryStore(onGrowth: () => void): MemoryStore {
       size += entry.length
       firstExpiry = Math.min(firstExpiry, expiresAt)
       onGrowth()
+      return true
+    },
+    touch(id, at, expiresAt) {
+      const run = find(id)
+      if (run?.entries.length !== at || notes.has(id)) return false
+      run.expiresAt = Math.max(run.expiresAt, expiresAt)
+      idle.delete(id)
       return true
     },
     delete: async (id) => forget(id),

@@ -99,6 +99,12 @@ export function createSessions(facilities: Facilities, { handlesIdleTimeout, que
       onResult(closed ? { ...outcome, state: 'lost' } : outcome)
     }
 
+    function answerEarly(outcome: ExecuteResult): void {
+      // Whatever its caller asks for next may need the room.
+      if (member.length === 1) member.isolate.rest()
+      answer(outcome)
+    }
+
     function fail(cause: Fault): void {
       if (run) run.fail(cause)
       else {
@@ -124,7 +130,7 @@ export function createSessions(facilities: Facilities, { handlesIdleTimeout, que
         return
       }
       member.programs.add(onClose)
-      const watch = { isAnswered: () => answered, fail, onRun }
+      const watch = { isAnswered: () => answered, answer: answerEarly, fail, onRun }
       const task = async () => (answered ? undefined : runInSession(facilities, member, { ...context, grant }, watch))
       enqueue(member, task).then(answer)
     }

@@ -21,6 +21,7 @@ export interface Session {
 export interface Watch {
   /** Whether its caller has had an answer already. */
   isAnswered: () => boolean
+  answer: (outcome: ExecuteResult) => void
   fail: (fault: Fault) => void
   /** The run takes over the caller's signal and the deadline. */
   onRun: (run: Run) => void
@@ -40,6 +41,7 @@ export async function runInSession(
   const shelf = openShelf(facilities.store, name, askedAt + wallTimeout - performance.now())
   /** A resumed run that does not end stays suspended, with all that it has done. */
   const unmoved: SessionState = past ? 'kept' : 'rolled-back'
+  const own = facilities.store === facilities.budget.memoryStore ? facilities.budget.memoryStore : undefined
   let lost = false
   let transcript: Transcript | undefined
   let stored = false
@@ -65,8 +67,8 @@ export async function runInSession(
       onStored: () => (stored = true),
     }
     const { promise, resolve: onResult } = Promise.withResolvers<ExecuteResult>()
-    const own = { ...grant, request: { ...request, guest, memoryLimit } }
-    const started = createRun(facilities, { runId, grant: own, past, seat, onResult })
+    const fitted = { ...grant, request: { ...request, guest, memoryLimit } }
+    const started = createRun(facilities, { runId, grant: fitted, past, seat, onResult })
     watch.onRun(started)
     started.submit()
     return promise
@@ -86,6 +88,11 @@ export async function runInSession(
 
   async function conclude(lease: Lease, given: ExecuteResult | undefined): Promise<ExecuteResult | undefined> {
     const outcome = given && { ...given, state: past && !stored ? unmoved : (given.state ?? unmoved) }
+    // This store cannot fail and nobody else reads it, so only the session's next program need wait for the entry.
+    if (own && outcome?.state === 'kept' && !outcome.suspended && !past) {
+      watch.answer(outcome)
+      await new Promise(setImmediate)
+    }
     try {
       if (outcome?.state !== 'lost') await commit(lease, outcome)
       else {
@@ -105,7 +112,7 @@ export async function runInSession(
   session.bookmark = undefined
   let lease: Lease
   try {
-    lease = await takeLease({ shelf, known, writerId, keepFor, resuming: past && runId, onLost: watch.fail })
+    lease = await takeLease({ shelf, known, writerId, keepFor, resuming: past && runId, onLost: watch.fail, own })
   } catch (error) {
     const cause = asFault(error, ({ message }) => fault('REPLAY_FAILED', `The session cannot be opened: ${message}`))
     return { ...failedResult(cause, []), state: cause.code === 'SESSION_LOST' ? 'lost' : unmoved }
