@@ -1,23 +1,26 @@
 // What keeping the journal costs on each workload.
 //
-//   npm run bench:journal -- [--rounds 15]
+//   npm run bench:journal -- [--seconds 30] [--only calls,rows]
 //
 // A machine's speed drifts by more than that cost, so each run is compared with the one beside it in the same sandbox.
 import { execFileSync } from 'node:child_process'
+import { randomInt } from 'node:crypto'
 import { parseArgs } from 'node:util'
 import { start } from './adapters/isolet.mjs'
 import { setUp } from './lib/set-up.mjs'
 import { workloads } from './lib/workloads.mjs'
 
-const { values: flags } = parseArgs({ options: { rounds: { type: 'string', default: '15' } } })
+const { values: flags } = parseArgs({
+  options: { seconds: { type: 'string', default: '30' }, only: { type: 'string' } },
+})
 const ARMS = [{}, { journalLimit: 0 }]
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
 
 /** In ms: for each arm, in the order they were taken. */
 let times
 
-/** With, without, without, with, so that neither always goes first. */
-const nextArm = () => ((times[0].length + times[1].length + 1) >> 1) % 2
+/** Each pair is in a random order, since garbage collection has a rhythm that a fixed one falls in with. */
+const nextArm = () => (times[0].length === times[1].length ? randomInt(2) : Number(times[0].length > times[1].length))
 
 async function timed(work) {
   const arm = nextArm()
@@ -55,8 +58,9 @@ const measures = {
 setUp()
 console.log('| Workload | With, ms | Without, ms | Cost | Pairs |\n| --- | --- | --- | --- | --- |')
 for (const [name, measure] of Object.entries(measures)) {
+  if (flags.only && !flags.only.split(',').includes(name)) continue
   times = [[], []]
-  for (let round = 0; round < Number(flags.rounds); round++) await measure()
+  for (const end = Date.now() + 1000 * flags.seconds; Date.now() < end; ) await measure()
   const ratios = times[0].slice(0, times[1].length).map((ms, index) => ms / times[1][index])
   const cost = `${(100 * median(ratios) - 100).toFixed(1)}%`
   console.log(`| ${[name, ...times.map((each) => median(each).toFixed(1)), cost, ratios.length].join(' | ')} |`)
