@@ -105,6 +105,11 @@ inBothModes('Suspending', ({ isolation, sandbox }) => {
     assert.deepEqual([failure.name, made], ['ToolNotFoundError', ['note 1']])
   })
 
+  it('replays a call whose tool changed the bytes that it was given', async () => {
+    const { suspend, finish } = bankOn(sandbox, sandbox, { wipe: (bytes) => bytes.fill(0).length })
+    assert.equal(await finish(await suspend('await bank.pay(await bank.wipe(Uint8Array.of(1, 2)))')), 'pay 2 done')
+  })
+
   it('loses nothing to a resume that forgot its providers', async () => {
     const { suspend, finish } = bankOn(sandbox)
     const outcome = await suspend('await bank.pay(2)')

@@ -1,6 +1,7 @@
 // Holds a sandbox's journals in memory, each within its own limit and all of them within the sandbox's.
+import { postponeDigests } from './journal-digests.ts'
 import { createMemoryStore, type MemoryStore } from './journal-memory.ts'
-import { digestOf, type JournalRecord, sizeOf } from './journal-records.ts'
+import { type JournalRecord, sizeOf } from './journal-records.ts'
 import type { CallMessage } from './shared-protocol.ts'
 
 /** A sandbox holds this many times its `journalLimit`. */
@@ -12,9 +13,9 @@ export interface Journal {
   /** Absent once the journal has been dropped. */
   records: () => JournalRecord[] | undefined
   add: (record: JournalRecord) => void
-  /** Its digest may wait until the records are read, so that it does not delay the call. */
   addCall: (message: CallMessage) => void
-  digestCalls: () => void
+  /** The run is waiting for its guest. */
+  useLull: () => void
   /** `why` completes "The run has no journal, because". The first reason stands. */
   drop: (why: string) => void
   whyDropped: () => string | undefined
@@ -83,24 +84,14 @@ export function createBudget(sandboxLimit: number): Budget {
     const charge: Charge = { size: 0, plain: stored.length === 0 && used === undefined }
     let records: JournalRecord[] | undefined = stored
     let dropped: string | undefined
-    let undigested: [JournalRecord & { type: 'call' }, CallMessage] | undefined
+    const digests = postponeDigests()
     const journal: Journal = {
       records() {
-        journal.digestCalls()
+        digests.finish()
         return records
       },
-      addCall(message) {
-        if (!records) return
-        journal.digestCalls()
-        undigested = [{ type: 'call', call: message.call, digest: '' }, message]
-        journal.add(undigested[0])
-        // The tool may change these.
-        if (message.bytes) journal.digestCalls()
-      },
-      digestCalls() {
-        if (undigested) undigested[0].digest = digestOf(undigested[1])
-        undigested = undefined
-      },
+      addCall: (message) => records && journal.add(digests.recordOf(message)),
+      useLull: digests.useLull,
       add(record) {
         if (!records) return
         const size = sizeOf(record)
@@ -114,6 +105,7 @@ export function createBudget(sandboxLimit: number): Budget {
       drop(why) {
         dropped ??= why
         records = undefined
+        digests.forget()
         if (charges.delete(journal)) total -= charge.size
       },
       whyDropped: () => dropped,
