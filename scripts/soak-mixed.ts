@@ -1,5 +1,5 @@
 // A long mixed load with runaways, aborts and kills of the sandbox's own workers.
-import { setFlagsFromString } from 'node:v8'
+import { getHeapSpaceStatistics, setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { createSandbox, type ExecuteRequest } from 'isolet'
 import { median, residentMb, signal, sum } from './resident.ts'
@@ -59,6 +59,10 @@ function liveMb(): number {
   return (heapUsed + arrayBuffers) / MB
 }
 
+/** V8 doubles its young generation now and then in a long run, up to a fixed size, whatever is kept. */
+const youngMb = (): number =>
+  (getHeapSpaceStatistics().find(({ space_name }) => space_name === 'new_space')?.physical_space_size ?? 0) / MB
+
 function medianByQuarter(samples: number[]): number[] {
   const size = Math.floor(samples.length / 4)
   return [0, 1, 2, 3].map((index) => Number(median(samples.slice(index * size, (index + 1) * size)).toFixed(1)))
@@ -73,6 +77,7 @@ export async function mixed(runs: number): Promise<Verdict> {
   const outcomes: Record<string, number> = {}
   const faults = { crossed: 0, repeated: 0, unexpected: 0 }
   const samples = { caller: [] as number[], callerHeap: [] as number[], worker: [] as number[] }
+  const young: number[] = []
   let started = 0
   let kills = 0
   let toolCalls = 0
@@ -110,7 +115,8 @@ export async function mixed(runs: number): Promise<Verdict> {
       const live = sandbox.stats().workers.map(({ pid }) => pid)
       for (const pid of live) pids.add(pid)
       if (tag % 250 === 0) {
-        samples.caller.push(process.memoryUsage.rss() / MB)
+        young.push(youngMb())
+        samples.caller.push(process.memoryUsage.rss() / MB - youngMb())
         samples.worker.push(median(residentMb(live)) || 0)
       }
       if (tag % Math.floor(runs / HEAP_SAMPLES) === 0) samples.callerHeap.push(liveMb())
@@ -139,7 +145,7 @@ export async function mixed(runs: number): Promise<Verdict> {
     toolCalls,
     kills,
     workersStarted: pids.size,
-    medianMbByQuarter: memory,
+    medianMbByQuarter: { ...memory, callerYoung: medianByQuarter(young) },
     problems,
     held: sum(Object.values(problems)) === 0,
   }
