@@ -1,6 +1,14 @@
 // The engine hears of a rejection that has no handler when its task ends, but not of a handler that comes later.
 // This finds those. It slows every `await`, so it starts only once there has been such a rejection.
-import { apply, bareList, define, defineProperty, Native, slice } from '../src/shared-intrinsics.ts'
+import {
+  apply,
+  bareList,
+  define,
+  defineProperty,
+  getOwnPropertyDescriptor,
+  Native,
+  slice,
+} from '../src/shared-intrinsics.ts'
 import { REJECTION_KEY_LENGTH } from '../src/shared-report.ts'
 import { ask } from './bridge.ts'
 
@@ -10,7 +18,6 @@ const KEPT = 1024
 const { prototype } = Promise
 const { then } = prototype
 const { add, has } = WeakSet.prototype
-const { getOwnPropertyDescriptor } = Object
 const seen = new WeakSet<object>()
 let asking = false
 let watching = false

@@ -1,11 +1,9 @@
 // The providers' own source in a session. It runs once for as long as they stay the same, and what it declares is global.
-import { defineProperty, keys, stringify } from '../src/shared-intrinsics.ts'
+import { defineProperty, deleteProperty, getOwnPropertyDescriptor, keys, stringify } from '../src/shared-intrinsics.ts'
 import { settings } from './bridge.ts'
 import { installProviders } from './tools.ts'
 import { hideVariables, isVariable } from './variables.ts'
 
-const { getOwnPropertyDescriptor } = Object
-const { deleteProperty } = Reflect
 /** The JSON of the providers whose source has run. */
 let doneFor: string | undefined
 let offered: string[] = []

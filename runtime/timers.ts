@@ -6,6 +6,7 @@ import {
   bareRecord,
   define,
   functionSource,
+  getOwnPropertyDescriptor,
   max,
   min,
   Native,
@@ -31,7 +32,6 @@ interface Timer {
 }
 
 const global = globalThis
-const { getOwnPropertyDescriptor } = Object
 const heap = bareList<Timer>()
 const byId = bareRecord<Timer>()
 let lastOrder = 0

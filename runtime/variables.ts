@@ -1,10 +1,17 @@
 // A session's variables, which are properties of the global object. The engine's source declares them through these.
 import { SHADOW } from '../src/shared-identifier.ts'
-import { bareRecord, defineProperty, hasOwn, Native, slice } from '../src/shared-intrinsics.ts'
+import {
+  bareRecord,
+  defineProperty,
+  deleteProperty,
+  getOwnPropertyDescriptor,
+  hasOwn,
+  Native,
+  slice,
+} from '../src/shared-intrinsics.ts'
 
 const global = globalThis as unknown as Record<string, unknown>
-const { getOwnPropertyDescriptor, is } = Object
-const { deleteProperty } = Reflect
+const { is } = Object
 let variables = bareRecord<true>()
 /** Whether constants take the slower form, which `globalThis.rows = rows` does not trip over. */
 let lenient = false

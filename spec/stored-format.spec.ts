@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { describe, it } from 'node:test'
 import { sqliteStore } from '../src/sqlite.ts'
 import { useSandbox } from './support.ts'
-import { openBank } from './suspending.ts'
+import { openBank, putBack } from './suspending.ts'
 
 const folder = new URL('journals/', import.meta.url)
 const names = readdirSync(folder)
@@ -33,8 +33,7 @@ for (const isolation of ['process', 'inline']) {
     for (const name of names) {
       it(`resumes from ${name}`, async () => {
         const { request, result, logs, paysOnResume, entries } = JSON.parse(readFileSync(new URL(name, folder), 'utf8'))
-        for (const [at, entry] of entries.entries())
-          await store.append(request.runId, at, Buffer.from(entry, 'base64'), Date.now() + 600_000)
+        await putBack(store, request.runId, entries)
         const { made, grant } = openBank()
         assert.deepEqual(await sandbox.resume({ ...request, ...grant }), { result, logs })
         assert.deepEqual(made, paysOnResume ? [`pay ${result}`] : [])

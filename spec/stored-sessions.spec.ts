@@ -5,7 +5,7 @@ import { describe, it } from 'node:test'
 import { sqliteStore } from '../src/sqlite.ts'
 import { sessionOn } from './in-session.ts'
 import { useSandbox } from './support.ts'
-import { openBank } from './suspending.ts'
+import { openBank, putBack } from './suspending.ts'
 
 const folder = new URL('sessions/', import.meta.url)
 const names = readdirSync(folder)
@@ -23,10 +23,7 @@ for (const isolation of ['process', 'inline']) {
     for (const name of names) {
       it(`goes on from ${name}`, async (test) => {
         const { session, request, seen, stored } = JSON.parse(readFileSync(new URL(name, folder), 'utf8'))
-        for (const [id, entries] of Object.entries(stored)) {
-          for (const [at, entry] of entries.entries())
-            await store.append(id, at, Buffer.from(entry, 'base64'), Date.now() + 600_000)
-        }
+        for (const [id, entries] of Object.entries(stored)) await putBack(store, id, entries)
         test.after(() => sandbox.closeSession(session))
         const { made, grant } = openBank()
         const { result, rollBack } = sessionOn(sandbox, grant, session)

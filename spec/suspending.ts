@@ -46,6 +46,12 @@ export function bankOn(first, second = first, tools = {}) {
   return { ...bank, run, resume, suspend, finish }
 }
 
+/** Puts a fixture's entries, in base64, into a store. */
+export async function putBack(store, id, entries) {
+  for (const [at, entry] of entries.entries())
+    await store.append(id, at, Buffer.from(entry, 'base64'), Date.now() + 600_000)
+}
+
 /** A sandbox that lasts as long as the test. */
 export function sandboxFor(test, options) {
   const sandbox = createSandbox({ isolation: 'inline', timeout: 20_000, ...options })

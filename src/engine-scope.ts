@@ -2,7 +2,7 @@
 import type { Guest } from './engine-isolate.ts'
 import { survey } from './program-parser.ts'
 import { declaredNames, type Scope } from './program-variables.ts'
-import type { ProviderSpec } from './shared-request.ts'
+import { type ProviderSpec, sourcesOf } from './shared-request.ts'
 
 /** No globals here, but packages test for them to learn where they run. */
 const TELLTALES = 'define document exports global module process require window __proto__'.split(' ')
@@ -47,7 +47,7 @@ export function createScope(guest: Guest): SessionScope {
   return {
     async with(providers) {
       await known
-      const given = providers.flatMap(({ prelude, proxySource }) => [prelude || [], proxySource || []].flat())
+      const given = sourcesOf(providers)
       const assigned = given.flatMap((source) => (sources.has(source) ? [] : (source.match(ASSIGNED_GLOBAL) ?? [])))
       sources = new Map(given.map((source) => [source, sources.get(source) ?? declaredIn(source)]))
       const names = [...offered(), ...assigned]

@@ -1,7 +1,7 @@
 // What a program's text shows that it may do with promises. Watching for a lost one has a cost, which the rest are spared.
 import type { Program } from './program-prepare.ts'
 import { MAX_ADVISED } from './shared-limits.ts'
-import type { GuestSettings } from './shared-request.ts'
+import { type GuestSettings, sourcesOf } from './shared-request.ts'
 
 export interface Habits {
   /** It may make a promise, other than a tool call's, that it does not await at once. */
@@ -30,7 +30,7 @@ function mayKeepPromise(source: string): boolean {
 export function habitsOf(program: Program, { providers, inSession }: GuestSettings, earlier: Habits): Habits {
   const { source, imports, callsRequire, importsDynamically } = program
   const unread = source.length > MAX_ADVISED || imports.length > 0 || callsRequire || importsDynamically
-  const extras = providers.flatMap(({ prelude, proxySource }) => [prelude ?? [], proxySource ?? []].flat())
+  const extras = sourcesOf(providers)
   // A later program may call what this one only declares, and a provider's source may give promises of its own.
   const isWhole = !inSession && extras.length === 0
   return {

@@ -1,6 +1,5 @@
 // Hints for a name that is not there: a tool in the wrong place, or a part of Node.
-import { isBare } from './program-missing-await.ts'
-import type { ProviderSpec } from './shared-request.ts'
+import { isBare, type ProviderSpec } from './shared-request.ts'
 
 const PROVIDERS_SHOWN = 20
 const ABSENT_MODULES =

@@ -17,7 +17,7 @@ export interface Evidence {
   /** As it ran, if it did. */
   source: string | undefined
   providers: ProviderSpec[]
-  /** The start of the function that was called as the program, if it has parameters. */
+  /** The start of the function that was called as the program. */
   entry: string | undefined
 }
 

@@ -4,7 +4,7 @@ import { type Given, memberName, readTree, type Tree } from './program-bindings.
 import { isFunction } from './program-ending.ts'
 import { positionAt } from './program-positions.ts'
 import { SHADOW } from './shared-identifier.ts'
-import type { ProviderSpec } from './shared-request.ts'
+import { isBare, type ProviderSpec } from './shared-request.ts'
 
 /** `async` is a function that gives a promise. */
 type Kind = 'promise' | 'promises' | 'async' | 'provider' | 'response' | 'fetching' | undefined
@@ -20,8 +20,6 @@ const LOOSE_NAME = /(?<![\w$.]|\bawait \(?)[\w$]+/g
 const MAKES_PROMISE =
   /\basync function (?!main\b)|(?:[=:] ?|\w\()async\b|(?<!\bawait [\w$]{1,64})\.(?:json|text|bytes|arrayBuffer)\(/
 
-/** An adapter's provider, which offers each tool as a global function. */
-export const isBare = ({ name }: ProviderSpec): boolean => name.startsWith('__')
 const hasTool = ({ tools }: ProviderSpec, name: string): boolean =>
   tools?.some((names) => names.includes(name)) ?? false
 

@@ -10,8 +10,8 @@ const uncurry = bind.bind(call) as <This, Args extends unknown[], Result>(
 const getter = <Result>(owner: object, key: PropertyKey): ((receiver: unknown) => Result) =>
   uncurry(Object.getOwnPropertyDescriptor(owner, key)?.get as (this: unknown) => Result)
 
-export const { create, defineProperty, getPrototypeOf, hasOwn, keys, setPrototypeOf } = Object
-export const { apply } = Reflect
+export const { create, defineProperty, getOwnPropertyDescriptor, getPrototypeOf, hasOwn, keys, setPrototypeOf } = Object
+export const { apply, deleteProperty } = Reflect
 export const { isArray } = Array
 export const { isView } = ArrayBuffer
 export const { parse, stringify } = JSON

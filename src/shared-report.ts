@@ -20,7 +20,7 @@ export interface Report {
   timers: string[]
   /** The result is a function, or an object of nothing else. */
   gaveFunctions: boolean
-  /** With a fault: the start of the function that was called as the program, if it has parameters. */
+  /** With a fault: the start of the function that was called as the program. */
   entry: string | undefined
 }
 

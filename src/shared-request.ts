@@ -38,3 +38,9 @@ export interface RunRequest {
   timeout: number
   memoryLimit: number
 }
+
+export const sourcesOf = (providers: ProviderSpec[]): string[] =>
+  providers.flatMap(({ prelude, proxySource }) => [prelude || [], proxySource || []].flat())
+
+/** An adapter's provider, which offers each tool as a global function. */
+export const isBare = ({ name }: ProviderSpec): boolean => name.startsWith('__')
