@@ -4,8 +4,11 @@ import { join } from 'node:path'
 import { $ } from 'bun'
 import { build, type Plugin } from 'esbuild'
 import { bundleRuntime } from './bundle-runtime.ts'
+import { licenceNotices } from './licences.ts'
 
-const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgres']
+const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgres', 'cli']
+/** What the caller installs. Any other package that `src` imports is bundled. */
+const EXTERNAL = ['acorn', 'ipaddr.js', 'isolated-vm', 'ai', '@cloudflare/codemode', '@tanstack/ai-code-mode']
 
 /** Importing `node:fs` as an ES module loads all of its lazy parts, which adds to every start. */
 const quickBuiltins: Plugin = {
@@ -25,15 +28,24 @@ if (!Bun.argv.includes('--runtime')) {
   await rm('dist', { recursive: true, force: true })
   // The caller's side loads on an older Node too, if only to say what to install.
   const common = { outdir: 'dist', bundle: true, platform: 'node', format: 'esm', target: 'node20' } as const
-  await build({
+  const library = await build({
     ...common,
     entryPoints: ENTRIES.map((name) => `src/${name}.ts`),
     splitting: true,
-    packages: 'external',
+    external: EXTERNAL,
+    metafile: true,
     plugins: [quickBuiltins],
   })
   // One file, acorn included, since every file a worker loads adds to its start.
-  await build({ ...common, entryPoints: ['src/sandbox-worker.ts'], minify: true, plugins: [quickBuiltins] })
+  const worker = await build({
+    ...common,
+    entryPoints: ['src/sandbox-worker.ts'],
+    minify: true,
+    metafile: true,
+    plugins: [quickBuiltins],
+  })
+  const inputs = [library, worker].flatMap(({ metafile }) => Object.keys(metafile.inputs))
+  await Bun.write('dist/LICENSES.txt', await licenceNotices(inputs))
   await $`tsc --noEmit false --noCheck --declaration --emitDeclarationOnly --rootDir src --outDir dist`
   // tsc leaves `.ts` specifiers in declarations, and dist has no such files.
   for (const name of await readdir('dist')) {

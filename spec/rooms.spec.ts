@@ -24,6 +24,8 @@ const ROOMS = [
   ['index', `(shared|${CALLER}|agent)-.*|sandbox|types`, ''],
   // A leaf's own files share its name, and nothing else imports them.
   ...subpaths.map((leaf) => [`${leaf}(-.*)?`, `index|agent-.*|${leaf}-.*`, '.*']),
+  // The command is made of the other leaves.
+  ['cli(-.*)?', `index|(agent|cli)-.*|(${subpaths.join('|')})(-.*)?`, '.*'],
 ]
 /** Only a link knows where an engine is. */
 const DOORS = { 'link-inline': 'engine-server', 'link-process-args': 'sandbox-worker' }

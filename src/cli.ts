@@ -1,0 +1,34 @@
+#!/usr/bin/env node
+// The `isolet` command. Standard output may carry a protocol, so all but the help and the version go to standard error.
+import { readFileSync } from 'node:fs'
+
+interface Command {
+  summary: string
+  /** `main` throws an error whose message is meant for the person at the terminal. */
+  load: () => Promise<{ HELP: string; main: (args: string[], version: string) => Promise<void> }>
+}
+
+const COMMANDS: Record<string, Command> = {}
+
+const HELP = `Usage: isolet <command> [options]
+
+${Object.entries(COMMANDS)
+  .map(([name, { summary }]) => `  ${name.padEnd(8)}${summary}`)
+  .join('\n')}
+
+isolet <command> --help lists a command's options. isolet --version prints the version.`
+
+async function main(words: string[]): Promise<void> {
+  const [name = '', ...args] = words
+  const { version } = JSON.parse(readFileSync(new URL('../package.json', import.meta.url), 'utf8'))
+  const command = Object.hasOwn(COMMANDS, name) ? await COMMANDS[name]?.load() : undefined
+  if (words.includes('--help') || words.includes('-h')) console.log(command?.HELP ?? HELP)
+  else if (words.includes('--version') || words.includes('-v')) console.log(version)
+  else if (command) await command.main(args, version)
+  else throw new Error(`${name ? `There is no command "${name}".` : 'Name a command.'}\n\n${HELP}`)
+}
+
+main(process.argv.slice(2)).catch((error: Error) => {
+  console.error(`isolet: ${error.message}`)
+  process.exit(1)
+})
