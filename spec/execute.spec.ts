@@ -99,7 +99,7 @@ inBothModes('A run', ({ isolation, sandbox, run, result, failure }) => {
       Object.fromEntries(
         ['onLog', 'onToolCall', 'onHostWaitChanged', 'onExecutionSettled'].map((name) => [
           name,
-          ({ runId, durationMs, ...event }) => {
+          ({ runId, durationMs, usage, ...event }) => {
             heard.push([who, name, event, runId, typeof durationMs])
             if (who === 'sandbox') throw new Error('observer')
             return Promise.reject(new Error('observer'))
@@ -126,7 +126,7 @@ inBothModes('A run', ({ isolation, sandbox, run, result, failure }) => {
     await own.execute({ code: '1', timeout: 0 })
     assert.deepEqual(
       heard.map(([, name, event]) => [name, event]),
-      [['onExecutionSettled', { outcome: 'error' }]],
+      [['onExecutionSettled', { outcome: 'error', code: 'INVALID_REQUEST' }]],
     )
   })
 

@@ -1,5 +1,6 @@
 // What a kind of call must provide, and what it is given.
 import type { Earlier } from './call-approval.ts'
+import type { CallSpans } from './call-spans.ts'
 import type { Grant } from './options-read.ts'
 import type { CallMessage, Reply } from './shared-protocol.ts'
 import type { ToolCall } from './types.ts'
@@ -29,6 +30,8 @@ export interface TurnScope {
 }
 
 export interface CallScope extends TurnScope {
+  /** Absent without a tracer. */
+  spans: CallSpans | undefined
   /** Answers a call. Only the first answer counts, and none once the turn is over. */
   reply: (call: number, reply: Reply) => void
   /** Runs a task that encodes an answer, once the guest has taken enough of the earlier ones. */

@@ -45,6 +45,8 @@ const SHAPES: Record<FromEngine['type'], (message: Fields) => boolean> = {
   parked: (message) => isProgress(message) && isCount(message.replies),
   awake: isProgress,
   'caught-up': ({ id }) => isCount(id),
+  usage: ({ id, cpuMs, heapBytes }) =>
+    isCount(id) && Number.isFinite(cpuMs) && (cpuMs as number) >= 0 && isCount(heapBytes),
   done: ({ id, retained, fault, worked }) =>
     isCount(id) &&
     typeof retained === 'boolean' &&

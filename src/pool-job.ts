@@ -14,6 +14,8 @@ export interface Death extends Loss {
   alone: boolean
   /** Every program there was parked, so there is no obvious cause. */
   allParked: boolean
+  /** The worker handed the job back without starting it. */
+  declined?: boolean
 }
 
 export interface Job {

@@ -133,7 +133,7 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
       pump()
     }
     if (message.type !== 'declined') job.onMessage(message)
-    else job.onLoss({ reason: 'it was stuck', cause: 'dismissed', alone: false, allParked: false })
+    else job.onLoss({ reason: 'it was stuck', cause: 'dismissed', alone: false, allParked: false, declined: true })
   }
 
   function onLoss({ jobs, stuckTimer }: Worker<Job>, { reason, cause }: Loss): void {

@@ -139,6 +139,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
       parked: toJob,
       awake: toJob,
       'caught-up': toJob,
+      usage: toJob,
       declined: toJob,
       ready: () => change(() => onReady(worker)),
       stuck: ({ stuck }) => change(() => setStuck(worker, stuck)),

@@ -74,6 +74,7 @@ export function rebuild({ execution, steps, onRebuilt, onFailed, ...start }: Reb
     progress() {},
     untraceable() {},
     awake() {},
+    usage() {},
     'caught-up'() {},
   }
 

@@ -4,7 +4,7 @@ import type { Fault } from './shared-errors.ts'
 import type { RunRequest } from './shared-request.ts'
 
 /** Raised with every change to these messages, since the two sides may come from different releases. */
-export const PROTOCOL_VERSION = 1
+export const PROTOCOL_VERSION = 2
 
 export type LogLevel = 'log' | 'warn' | 'error'
 
@@ -34,6 +34,14 @@ export interface Assignment {
   pausedBy: CallKind[]
   request: RunRequest
   replay?: ReplayPlan | undefined
+  /** Whether anyone wants to know what the program uses. */
+  metered?: boolean
+}
+
+/** What a program has used so far in its present isolate. */
+export interface Measures {
+  cpuMs: number
+  heapBytes: number
 }
 
 export type StartMessage = { type: 'start' } & Assignment
@@ -85,7 +93,7 @@ export type TurnMessage =
   | { type: 'taken'; id: number; call: number }
   | ({ type: 'log'; level: LogLevel; line: string } & Progress)
 
-/** What only recovery needs to know. */
+/** What a turn need not know. */
 export type StateMessage =
   | ({ type: 'progress' } & Progress)
   // Something reached the program that no trace can hold.
@@ -94,6 +102,7 @@ export type StateMessage =
   | ({ type: 'parked'; replies: number } & Progress)
   | { type: 'awake'; id: number; spent: number }
   | { type: 'caught-up'; id: number }
+  | ({ type: 'usage'; id: number } & Measures)
 
 export type FromExecution = TurnMessage | StateMessage
 

@@ -244,10 +244,64 @@ export interface RunOptions {
   onToolCall?: ((event: ToolCall & { durationMs: number; error?: string; cause?: unknown }) => unknown) | undefined
   /** Hears when the run starts waiting on the caller, and when its last such wait ends. */
   onHostWaitChanged?: ((event: { runId: string; waiting: boolean }) => unknown) | undefined
-  /** Hears once for each call of `execute` or `resume`. */
+  /** Hears once for each call of `execute` or `resume`. `code` is that of a failure. */
   onExecutionSettled?:
-    | ((event: { runId: string; durationMs: number; outcome: 'success' | 'error' }) => unknown)
+    | ((event: {
+        runId: string
+        durationMs: number
+        outcome: 'success' | 'error'
+        code?: ErrorCode
+        usage: Usage
+      }) => unknown)
     | undefined
+  /** Makes a span of each run and invocation, and a child of each call. No code, argument or result is recorded. */
+  tracer?: Tracer | undefined
+}
+
+/**
+ * What one call of `execute` or `resume` used.
+ *
+ * @example
+ * ```ts
+ * const cents = ({ cpuMs, calls }: Usage) => cpuMs / 1000 + calls / 100
+ * ```
+ */
+export interface Usage {
+  /** Time that the program spent computing, and not waiting. */
+  cpuMs: number
+  /** The most that its isolate was seen to hold. */
+  heapBytes: number
+  /** Time before it had an isolate. */
+  queuedMs: number
+  /** Tool calls that it made, refused ones included. */
+  calls: number
+  /** Requests that it made with `fetch`. */
+  fetches: number
+  /** How often it went on after losing its worker. */
+  recoveries: number
+}
+
+/**
+ * The part of an OpenTelemetry `Tracer` that a sandbox uses.
+ *
+ * @example
+ * ```ts
+ * import { trace } from '@opentelemetry/api'
+ *
+ * const tracer: Tracer = trace.getTracer('my-app')
+ * ```
+ */
+export interface Tracer {
+  /** Starts a span, and makes it the active one within `work`. */
+  startActiveSpan(
+    name: string,
+    options: { kind?: number; attributes: Record<string, string | number> },
+    work: (span: {
+      setAttributes(attributes: Record<string, string | number>): unknown
+      setStatus(status: { code: number }): unknown
+      end(): void
+    }) => void,
+  ): unknown
 }
 
 /**
@@ -436,8 +490,11 @@ export interface Sandbox extends AsyncDisposable {
   closeHandles: (executionId: string) => Promise<void>
   /** Ends a session's programs and forgets it, in the store too. An unknown name is no error. */
   closeSession: (name: string) => Promise<void>
-  /** Ends every run and worker, and resolves when they are gone. Safe to repeat. */
-  close: () => Promise<void>
+  /**
+   * Ends every run and worker, and resolves when they are gone. With `drain`, new runs are refused and those under way first
+   * get that many ms to finish. Any other argument is ignored, so it can be a listener. A later call can only shorten the wait.
+   */
+  close: { (options: { drain?: number | undefined }): Promise<void>; (): Promise<void> }
   /** Resolves once a worker has passed the engine probes, or rejects with the reason none can. */
   ready: () => Promise<void>
   /** Counts of workers and runs. */
