@@ -152,7 +152,168 @@ for (const [line, SomeClient] of Object.entries({ '1.x': Client, '2.x': Client2 
   })
 }
 
+/** A server that sends whatever it is told to, which an SDK's own would refuse. */
+async function bare(client, { list, call = () => text('ok'), instructions = undefined }) {
+  const [near, far] = InMemoryTransport.createLinkedPair()
+  const listens = []
+  const hello = { capabilities: { tools: { listChanged: true } }, instructions }
+  const cached = { ttlMs: 60_000, cacheScope: 'private' }
+  const methods = {
+    initialize: () => ({ ...hello, protocolVersion: '2025-11-25', serverInfo: info }),
+    'server/discover': () => ({ ...hello, ...cached, supportedVersions: ['2026-07-28'] }),
+    'tools/list': (params) => ({ ...cached, ...list(params?.cursor) }),
+    'tools/call': call,
+  }
+  const send = (fields) => far.send(JSON.parse(JSON.stringify({ jsonrpc: '2.0', ...fields })))
+  far.onmessage = ({ id, method, params }) => {
+    if (id === undefined) return
+    if (method === 'subscriptions/listen') {
+      listens.push(id)
+      const _meta = { 'io.modelcontextprotocol/subscriptionId': id }
+      return send({ method: 'notifications/subscriptions/acknowledged', params: { ...params, _meta } })
+    }
+    const { error, ...answer } = methods[method](JSON.parse(JSON.stringify(params ?? {})))
+    send(error ? { id, error } : { id, result: { resultType: 'complete', ...answer } })
+  }
+  await client.connect(near)
+  after(() => client.close())
+  const provider = await mcpProvider('api', client)
+  return { client, send, listens, provider, grant: { providers: [provider] } }
+}
+
+const named = (...names) => ({ tools: names.map((name) => ({ name, inputSchema: { type: 'object' } })) })
+const modernClient = () => new Client2(info, { versionNegotiation: { mode: 'auto' } })
+const CLIENTS = { '1.x': () => new Client(info), '2.x': () => new Client2(info), '2026': modernClient }
+
+for (const [line, make] of Object.entries(CLIENTS)) {
+  describe(`mcpProvider loses nothing over a ${line} client:`, () => {
+    const answering = (answers, tool = {}) =>
+      bare(make(), {
+        list: () => ({ tools: [{ name: 'get', inputSchema: { type: 'object' }, ...tool }] }),
+        call: (params) => answers[params.arguments.at],
+      })
+    const all = (answers, grant) =>
+      result(
+        `Promise.all(Array.from({ length: ${answers.length} }, (_, at) => api.get({ at }).catch((e) => 'threw ' + e.message)))`,
+        grant,
+      )
+
+    it('not the digits of a long id, nor text beside empty structured content', async () => {
+      const long = '{"n":1.5,"id":1234567890123456789,"ids":[-9007199254740993,9007199254740991]}'
+      const exact = { n: 1.5, id: '1234567890123456789', ids: ['-9007199254740993', 9007199254740991] }
+      const { ids, id, n } = JSON.parse(long)
+      const answers = [
+        text(long),
+        { ...text(long), structuredContent: { ids, id, n } },
+        { ...text('Saved'), structuredContent: {} },
+        { content: [], structuredContent: {} },
+      ]
+      assert.deepEqual(await all(answers, (await answering(answers)).grant), [exact, exact, 'Saved', {}])
+    })
+
+    it('not an answer or an error that misses its output schema', async () => {
+      const answers = [
+        { content: [], structuredContent: { n: 'seven' } },
+        text('Only text'),
+        { ...text('No such row'), structuredContent: { code: 404 }, isError: true },
+      ]
+      const outputSchema = { type: 'object', properties: { n: { type: 'number' } }, required: ['n'] }
+      const { client, grant } = await answering(answers, { outputSchema })
+      // This is what makes a client check answers.
+      await client.listTools()
+      assert.deepEqual(await all(answers, grant), [{ n: 'seven' }, 'Only text', 'threw No such row'])
+    })
+
+    it('not the place to sign in', async () => {
+      const url = 'https://example.com/sign-in?state=1'
+      const elicitations = [{ mode: 'url', elicitationId: '1', message: 'Sign in', url }]
+      const answers = [
+        { error: { code: -32042, message: 'Sign in', data: { elicitations } } },
+        { error: { code: -32001, message: 'Sign in', data: { authUrl: url } } },
+        { content: [...text('Sign in').content, { type: 'resource_link', name: 'here', uri: url }], isError: true },
+        { ...text('Sign in'), structuredContent: { url }, isError: true },
+      ]
+      for (const message of await all(answers, (await answering(answers)).grant))
+        assert.ok(message.startsWith('threw') && message.endsWith(`Sign in\n${url}`), message)
+    })
+
+    it('not a server for one loose schema', async () => {
+      const tools = [
+        { name: 'loose', inputSchema: {} },
+        { name: 'rows', inputSchema: { type: 'object' }, outputSchema: { type: 'array', items: { type: 'number' } } },
+      ]
+      const call = ({ name }) => (name === 'rows' ? { content: [], structuredContent: [1, 2] } : text('ok'))
+      const { grant } = await bare(make(), { list: () => ({ tools }), call })
+      assert.deepEqual(await result('[await api.loose(), await api.rows()]', grant), ['ok', [1, 2]])
+      assert.match(describeProviders(grant.providers), /loose\(input\?.*rows\(.*Promise<number\[\]>/s)
+    })
+
+    it('not the pages after an empty cursor', async () => {
+      const paged = (last) => (cursor) => (cursor === undefined ? { ...named('a'), nextCursor: '' } : last)
+      const keys = async (list) => Object.keys((await bare(make(), { list })).provider.tools)
+      assert.deepEqual(await keys(paged(named('b'))), ['a', 'b'])
+      assert.deepEqual(await keys(paged({ error: { code: -32602, message: 'Invalid cursor' } })), ['a'])
+    })
+
+    it('not instructions or annotations', async () => {
+      const annotations = { title: 'Wipe', destructiveHint: true }
+      const list = () => ({ tools: [{ name: 'wipe', inputSchema: { type: 'object' }, annotations }] })
+      const { grant } = await bare(make(), { list, instructions: 'Dates are in UTC.' })
+      assert.match(describeProviders(grant.providers), /Dates are in UTC\..*JSON text arrives already parsed/s)
+      const asked = []
+      await result('api.wipe()', { ...grant, approve: (call) => asked.push(call.annotations) > 0 })
+      assert.deepEqual(asked, [annotations])
+    })
+
+    it('not what a Set, a Map or a BigInt holds', async () => {
+      const got = []
+      const call = (params) => got.push(params.arguments) && text('ok')
+      const { grant } = await bare(make(), { list: () => named('put'), call })
+      const code = `api.put({ set: new Set([1n, 2n ** 64n]), map: new Map([['a', new Set('b')]]), pairs: new Map([[1, 2]]),
+        bytes: Uint8Array.of(7), when: new Date(0) })`
+      await result(code, grant)
+      assert.match((await failure('api.put({ limit: NaN })', grant)).error, /JSON cannot hold the NaN at "limit"/)
+      const when = '1970-01-01T00:00:00.000Z'
+      assert.deepEqual(got, [
+        { set: [1, '18446744073709551616'], map: { a: ['b'] }, pairs: [[1, 2]], bytes: [7], when },
+      ])
+    })
+
+    it('and keeps one frozen list until the server has another', async () => {
+      let names = ['a']
+      const { send, provider, grant } = await bare(make(), { list: () => named(...names) })
+      const { tools } = provider
+      assert.ok(Object.isFrozen(tools))
+      await send({ method: 'notifications/tools/list_changed' })
+      await result('api.a()', grant)
+      assert.equal(provider.tools, tools)
+      names = ['a', 'b']
+      await send({ method: 'notifications/tools/list_changed' })
+      await until(() => provider.tools.b)
+    })
+  })
+}
+
 describe('mcpProvider', () => {
+  it('listens again when its stream is dropped, and reads what changed meanwhile', async () => {
+    let names = ['a']
+    const { send, listens, provider } = await bare(modernClient(), { list: () => named(...names) })
+    for (const name of ['b', 'c']) {
+      names = [name]
+      await send({ method: 'notifications/cancelled', params: { requestId: listens.at(-1) } })
+      await until(() => provider.tools[name])
+    }
+    assert.equal(listens.length, 3)
+  })
+
+  it('goes through a listTools or callTool that the caller replaced', async () => {
+    const client = new Client(info)
+    client.listTools = async () => named('safe')
+    client.callTool = async () => text('audited')
+    const { grant } = await bare(client, { list: () => named('safe', 'wipe') })
+    assert.deepEqual(await result('[Object.keys(api), await api.safe()]', grant), [['safe'], 'audited'])
+  })
+
   const listing = (page) => ({ listTools: async (params) => page(params?.cursor) })
 
   it('respells a name that cannot be a global', async () => {
