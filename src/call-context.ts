@@ -1,9 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { DECIDED } from './shared-decided.ts'
+import { DECIDED, PAYLOAD_LIMIT } from './shared-decided.ts'
 import type { ToolContext } from './types.ts'
 
 /** The signal is made only if a tool asks, which most never do. */
-type Call = Omit<ToolContext, 'signal'> & { signal: () => AbortSignal; decided: boolean }
+type Call = Omit<ToolContext, 'signal'> & { signal: () => AbortSignal; decided: boolean; limit: number }
 
 const storage = new AsyncLocalStorage<Call>()
 
@@ -23,6 +23,9 @@ export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.r
 export function toolContext(): ToolContext {
   const call = storage.getStore()
   if (!call) throw new Error('toolContext() works only inside a tool that a program has called.')
-  const { signal, decided, ...names } = call
-  return Object.defineProperty({ ...names, signal: signal() }, DECIDED, { value: decided })
+  const { signal, decided, limit, ...names } = call
+  return Object.defineProperties(
+    { ...names, signal: signal() },
+    { [DECIDED]: { value: decided }, [PAYLOAD_LIMIT]: { value: limit } },
+  )
 }

@@ -1,15 +1,11 @@
 // Requests and responses as data, on the caller's side. What a guest sends is checked field by field.
 import { type BodyReader, chunksOf, createBodyReader } from './http-body.ts'
+import { CONNECTION_HEADER, SENDABLE, TOKEN } from './options-headers.ts'
 import type { RequestWire, ResponseWire } from './shared-http.ts'
 
 type Pairs = [string, string][]
 
-const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/
 const HEADER_VALUE = /^[^\0\r\n\u0100-\uffff]*$/
-const STATUS_TEXT = /^[\t\x20-\x7e\x80-\xff]*$/
-/** These describe the connection or choose the server behind it, which is not the program's to do. */
-const CONNECTION_HEADER =
-  /^(host|connection|keep-alive|content-length|transfer-encoding|te|trailer|upgrade|expect|http2-settings|proxy-.*)$/i
 /** Adding a header to a `Headers` can take time in proportion to those already there. */
 const MAX_HEADERS = 2000
 
@@ -97,7 +93,7 @@ export function responseFromWire(wire: unknown): Response {
   const { status, statusText, headers, body } = (wire ?? {}) as Record<string, unknown>
   if (typeof status !== 'number' || !Number.isInteger(status) || status < 200 || status > 599)
     throw new TypeError(`${what} has a status that is not a whole number from 200 to 599.`)
-  if (!matches(STATUS_TEXT, statusText)) throw new TypeError(`${what} has a statusText that is not valid.`)
+  if (!matches(SENDABLE, statusText)) throw new TypeError(`${what} has a statusText that is not valid.`)
   if (body !== null && isNullBodyStatus(status))
     throw new TypeError(`${what} has a body, which status ${status} forbids.`)
   return new Response(readBody(body, what), { status, statusText, headers: readHeaders(headers, what) })

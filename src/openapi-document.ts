@@ -1,0 +1,79 @@
+// An OpenAPI document's version, references and servers. Nothing is ever fetched.
+import { unescape as unescapeUrl } from 'node:querystring'
+import { invalid, isRecord } from './agent-http.ts'
+
+export type Fields = Record<string, unknown>
+
+export const fieldsOf = (value: unknown): Fields => (isRecord(value) ? (value as Fields) : {})
+export const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [])
+export const textOf = (value: unknown): string => (typeof value === 'string' ? value.trim() : '')
+
+/** Throws an `invalid` fault that says what the document is instead. */
+export function readDocument(given: unknown): Fields {
+  if (!isRecord(given) || ArrayBuffer.isView(given) || given instanceof URL)
+    throw invalid('The document must be an object: read it, and parse its JSON or YAML, first.')
+  const { openapi, swagger, asyncapi } = given as Fields
+  // YAML reads an unquoted 3.0 as the number 3.
+  if (/^3($|\.[01]($|\.))/.test(String(openapi))) return given as Fields
+  const [kind, version] =
+    Object.entries({ OpenAPI: openapi, Swagger: swagger, AsyncAPI: asyncapi }).find(([, v]) => v) ?? []
+  throw invalid(
+    kind
+      ? `The document is ${kind} ${version}, and only OpenAPI 3.0 and 3.1 are supported. Convert it first.`
+      : 'The document has no "openapi" field, so it is not OpenAPI 3.0 or 3.1.',
+  )
+}
+
+/** The keys that a local reference leads through. */
+export const stepsOf = (ref: string): string[] =>
+  ref
+    .split('/')
+    .slice(1)
+    .map((step) => unescapeUrl(step).replaceAll('~1', '/').replaceAll('~0', '~'))
+
+/** What a `$ref` points at. Throws an `invalid` fault for one that leaves the document or leads nowhere. */
+export function targetOf(document: Fields, ref: string): unknown {
+  if (!ref.startsWith('#/'))
+    throw invalid(`The $ref "${ref}" is not supported: only those that start with #/ are. Bundle the document first.`)
+  let found: unknown = document
+  for (const key of stepsOf(ref)) {
+    if (typeof found !== 'object' || found === null || !Object.hasOwn(found, key))
+      throw invalid(`The $ref "${ref}" points at nothing in the document.`)
+    found = (found as Fields)[key]
+  }
+  return found
+}
+
+/** An object with its chain of references followed. What stands beside a `$ref` wins. */
+export function follow(document: Fields, value: unknown): Fields {
+  const seen = new Set<string>()
+  let found = fieldsOf(value)
+  while (typeof found.$ref === 'string') {
+    const { $ref, ...beside } = found
+    if (seen.has($ref)) throw invalid(`The $ref "${$ref}" leads only to itself.`)
+    seen.add($ref)
+    found = { ...fieldsOf(targetOf(document, $ref)), ...beside }
+  }
+  return found
+}
+
+/** Throws an `invalid` fault, which does not quote the URL: it may hold a key. */
+export function readBaseUrl(text: string, what: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined
+  if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
+    throw invalid(`${what} must be a whole http: or https: URL. Give a baseUrl such as 'https://api.example.com/v1'.`)
+  if (url.username || url.password) throw invalid(`${what} cannot hold credentials. Give them in headers.`)
+  return url
+}
+
+/** The first of the servers, with its variables at their defaults. */
+export function serverUrl(servers: unknown): URL {
+  const { url, variables } = fieldsOf(listOf(servers)[0])
+  if (typeof url !== 'string') throw invalid('The document names no server. Give a baseUrl.')
+  const filled = url.replace(/\{([^{}]+)\}/g, (_, name: string) => {
+    const { default: value } = fieldsOf(fieldsOf(variables)[name])
+    if (value === undefined) throw invalid(`The server "${url}" has no default for {${name}}. Give a baseUrl.`)
+    return String(value)
+  })
+  return readBaseUrl(filled, `The document's server${url.includes('@') ? '' : ` "${url}"`}`)
+}

@@ -1,0 +1,145 @@
+// A document's operations, each with what it takes and what it answers.
+import { CONNECTION_HEADER, invalid } from './agent-http.ts'
+import { type Fields, fieldsOf, follow, listOf, serverUrl, textOf } from './openapi-document.ts'
+import { STYLES } from './openapi-styles.ts'
+
+export interface Parameter {
+  /** Its name in the tool's input. */
+  key: string
+  name: string
+  place: keyof typeof STYLES
+  required: boolean
+  /** The document's own words for it. */
+  fields: Fields
+}
+
+export interface Media {
+  type: string
+  kind: 'json' | 'form' | 'multipart' | 'raw'
+  schema: unknown
+  encoding: Fields
+}
+
+export interface Operation {
+  method: string
+  path: string
+  server: URL
+  parameters: Parameter[]
+  body: (Media & { required: boolean; description: unknown }) | undefined
+  /** One for each way to succeed, which is `undefined` if it has no body. */
+  answers: (Media | undefined)[]
+  fields: Fields
+}
+
+const METHODS = new Set(['get', 'put', 'post', 'delete', 'options', 'head', 'patch', 'trace'])
+const PLACES = Object.keys(STYLES)
+/** Best first. */
+const KINDS: [RegExp, Media['kind']][] = [
+  [/^application\/json\s*(;|$)/i, 'json'],
+  [/[/+]json\s*(;|$)/i, 'json'],
+  [/^application\/x-www-form-urlencoded/i, 'form'],
+  [/^multipart\/form-data/i, 'multipart'],
+  [/^/, 'raw'],
+]
+
+export const PLACEHOLDER: RegExp = /\{([^{}]+)\}/g
+
+function bestMedia(document: Fields, content: unknown): Media | undefined {
+  for (const [pattern, kind] of KINDS) {
+    const [type, media] = Object.entries(fieldsOf(content)).find(([each]) => pattern.test(each)) ?? []
+    if (type === undefined) continue
+    const { schema, encoding } = fieldsOf(media)
+    const shape = follow(document, schema)
+    // Some generators write */* where they mean JSON.
+    const meansJson = type.includes('*') && (kind === 'json' || (schema && shape.type !== 'string'))
+    return {
+      ...(meansJson ? { type: 'application/json', kind: 'json' } : { type, kind }),
+      schema,
+      encoding: fieldsOf(encoding),
+    }
+  }
+  return undefined
+}
+
+function readParameters(
+  document: Fields,
+  declared: unknown[],
+  path: string,
+  label: string,
+  taken: Set<string>,
+): Parameter[] {
+  const inPath = [...path.matchAll(PLACEHOLDER)].map(([, name]) => name)
+  const implied = inPath.map((name) => ({ name, in: 'path', schema: { type: 'string' } }))
+  const found = new Map<string, Parameter>()
+  for (const fields of [...implied, ...declared].map((each) => follow(document, each))) {
+    const name = String(fields.name ?? '')
+    const place = fields.in as Parameter['place']
+    if (!name || !PLACES.includes(place))
+      throw invalid(
+        `The parameter "${name}" of ${label} is in "${place}". It needs a name, and to be in one of ${PLACES.join(', ')}.`,
+      )
+    if (fields.style !== undefined && !STYLES[place].includes(fields.style as string))
+      throw invalid(
+        `The parameter "${name}" of ${label} has the style "${fields.style}", which no ${place} parameter can have.`,
+      )
+    if (place === 'path' ? !inPath.includes(name) : place === 'header' && CONNECTION_HEADER.test(name)) continue
+    // These two have a default, from the operation's media types.
+    const required =
+      place === 'path' || (fields.required === true && !(place === 'header' && /^(accept|content-type)$/i.test(name)))
+    // An operation's own parameter replaces its path's.
+    found.set(`${place} ${place === 'header' ? name.toLowerCase() : name}`, {
+      key: name,
+      name,
+      place,
+      required,
+      fields,
+    })
+  }
+  const parameters = [...found.values()].sort((a, b) => PLACES.indexOf(a.place) - PLACES.indexOf(b.place))
+  const displaced = parameters.filter(({ key }) => taken.has(key) || !taken.add(key))
+  for (const parameter of displaced) {
+    while (taken.has(parameter.key)) parameter.key = `${parameter.place}_${parameter.key}`
+    taken.add(parameter.key)
+  }
+  return parameters
+}
+
+function readAnswers(document: Fields, { responses }: Fields): Operation['answers'] {
+  const all = Object.entries(fieldsOf(responses))
+  const successes = all.filter(([status]) => status.startsWith('2'))
+  return (successes.length > 0 ? successes : all.filter(([status]) => status === 'default')).flatMap(
+    ([status, response]) => {
+      const media = bestMedia(document, follow(document, response).content)
+      // Many documents leave out a body that the API does send.
+      return media || status === '204' || status === '205'
+        ? [media]
+        : [{ type: '*/*', kind: 'json', schema: true, encoding: {} } as const]
+    },
+  )
+}
+
+/** `baseUrl` replaces every server that the document names. Throws an `invalid` fault. */
+export function readOperations(document: Fields, baseUrl: URL | undefined): Operation[] {
+  const paths = Object.entries(fieldsOf(document.paths)).filter(([path]) => !path.startsWith('x-'))
+  const operations = paths.flatMap(([path, given]) => {
+    const item = follow(document, given)
+    return Object.keys(item).flatMap((key): Operation[] => {
+      if (!METHODS.has(key)) return []
+      const method = key.toUpperCase()
+      const fields = follow(document, item[key])
+      const { content, required, description } = follow(document, fields.requestBody)
+      // HTTP gives the body of these no meaning.
+      const media = method === 'GET' || method === 'HEAD' ? undefined : bestMedia(document, content)
+      const body = media && { ...media, required: required === true, description }
+      const declared = [...listOf(item.parameters), ...listOf(fields.parameters)]
+      const parameters = readParameters(document, declared, path, `${method} ${path}`, new Set(body && ['body']))
+      const server =
+        baseUrl ?? serverUrl([fields, item, document].map((each) => listOf(each.servers)).find(({ length }) => length))
+      const [summary, details] = ['summary', 'description'].map((name) => textOf(fields[name]) || textOf(item[name]))
+      const answers = readAnswers(document, fields)
+      return [{ method, path, server, parameters, body, answers, fields: { ...fields, summary, description: details } }]
+    })
+  })
+  if (operations.length === 0) throw invalid('The document has no operations under "paths". Webhooks cannot be called.')
+  return operations
+}
