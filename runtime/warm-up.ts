@@ -2,6 +2,7 @@
 // bytecode, so that no isolate has to compile the bridge's usual paths.
 
 import { flatten, QUERIES, type Takes, TELLS, type Tells } from '../src/shared-bridge.ts'
+import { writeCatalog } from '../src/shared-catalog.ts'
 
 type Receive = (...operation: unknown[]) => unknown
 
@@ -18,10 +19,11 @@ const receive = guest.__connect(
 )
 const tell = <Kind extends keyof Tells>(kind: Kind, fields: Takes<Tells[Kind]>): unknown =>
   Reflect.apply(receive, undefined, flatten(TELLS, kind, fields))
-const providers = [{ name: 'tools', tools: [['echo', 'echo']], positionalArgs: true }]
+const providers = [{ name: 'tools', positionalArgs: true }]
 Reflect.apply(receive, undefined, flatten(QUERIES, 'lifeline', {}))
 tell('start', {
   settings: JSON.stringify({ providers, payloadLimit: 1000, consoleLimit: 1000, callLimit: 1 }),
+  catalog: writeCatalog([{ name: 'tools', tools: [['echo', 'echo']], positionalArgs: true }]),
   readings: undefined,
   forgetModules: false,
 })

@@ -3,10 +3,9 @@ import type IsolatedVM from 'isolated-vm'
 import { compileCached } from './engine-code-cache.ts'
 import type { Inbox } from './engine-inbox.ts'
 import type { Guest } from './engine-isolate.ts'
-import { parseAllowance, redirectImports } from './engine-parse.ts'
+import { parseAllowance, scriptText } from './engine-parse.ts'
 import { importCall } from './engine-wrapper.ts'
 import { IMPORT_CALL } from './program-body.ts'
-import { normalizeText } from './program-positions.ts'
 import type { Asks, Takes } from './shared-bridge.ts'
 import { builtInOf, resolveBuiltIn } from './shared-built-ins.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
@@ -68,9 +67,6 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
     }
   }
 
-  const scriptText = (source: string): Promise<string> =>
-    redirectImports(guest, normalizeText(source).replace(/^#!/, '//'), allowance)
-
   /** Resolves to the function that defines the module in the guest. */
   async function prepare(name: string, source: string): Promise<() => void> {
     const parameters = `exports,require,module,__filename,__dirname,${IMPORT_CALL}`
@@ -78,7 +74,7 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
     const wrap = (body: string): string =>
       `{const global=globalThis;__isolet.define(${quote(name)},(function(${parameters}){\n${body}\n}))}`
     try {
-      const script = await compileCached(isolate, wrap(await scriptText(source)), {
+      const script = await compileCached(isolate, wrap(await scriptText(guest, source, allowance)), {
         filename: `./${name}`,
         lineOffset: -1,
       })
@@ -132,7 +128,7 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
       const facade = `const all=__isolet.exportsOf(${quote(name)},${quote(kind)});export default all;${named}`
       return isolate.compileModule(facade, { filename: 'isolet:facade' })
     }
-    const text = await scriptText((entries.get(name) as Entry).source)
+    const text = await scriptText(guest, (entries.get(name) as Entry).source, allowance)
     const complete = text.includes(IMPORT_CALL) ? `${text}\n${importCall(name)}` : text
     return isolate.compileModule(complete, { filename: `./${name}` }).catch((error) => {
       throw fault('SYNTAX_ERROR', `Syntax error in module '${name}': ${describeError(error).message}`)

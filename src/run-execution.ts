@@ -6,7 +6,7 @@ import type { Pool } from './pool-placement.ts'
 import type { Packet } from './shared-codec-format.ts'
 import type { Fault } from './shared-errors.ts'
 import type { Assignment, FromExecution, Reply } from './shared-protocol.ts'
-import type { ModuleSpec, RunRequest } from './shared-request.ts'
+import type { RunRequest } from './shared-request.ts'
 
 export interface Driver {
   onMessage: (message: FromExecution) => void
@@ -50,15 +50,11 @@ export interface LastingExecution extends Execution {
 
 const largestPayloadOf = ({ guest }: RunRequest): number => Math.max(guest.payloadLimit, guest.consoleLimit)
 
-const areSame = (a: ModuleSpec[], b: ModuleSpec[]): boolean =>
-  a.length === b.length && a.every((spec, index) => spec.every((part, at) => part === b[index]?.[at]))
-
 export function createExecution(pool: Pool): LastingExecution {
   let driver: Driver | undefined
   let job: Job | undefined
   let send: Link['send'] | undefined
   let id = 0
-  let modulesSent: ModuleSpec[] = []
 
   function end(): void {
     if (send) send({ type: 'end', id })
@@ -77,7 +73,6 @@ export function createExecution(pool: Pool): LastingExecution {
       awakeSince: undefined,
       onPlaced(given) {
         send = given
-        modulesSent = program.request.modules
         given({ type: 'start', id, ...program })
         onStarted()
       },
@@ -97,13 +92,11 @@ export function createExecution(pool: Pool): LastingExecution {
     pool.submit(own)
   }
 
-  function next({ request, ...rest }: Program): void {
+  function next(program: Program): void {
     if (!job) return
-    job.largestPayload = largestPayloadOf(request)
+    job.largestPayload = largestPayloadOf(program.request)
     pool.wake(job)
-    const sameModules = areSame(request.modules, modulesSent)
-    modulesSent = request.modules
-    send?.({ type: 'next', id, ...rest, sameModules, request: sameModules ? { ...request, modules: [] } : request })
+    send?.({ type: 'next', id, ...program })
   }
 
   return {

@@ -90,8 +90,16 @@ export const ASKS = {
 
 /** From the engine, which does not wait. Each is a task of its own in the guest. */
 export const TELLS = {
-  /** `settings` is the JSON of the `GuestSettings`, and `readings` holds those of the clock to replay, as doubles. */
-  start: message({ settings: string, readings: of<ArrayBuffer | undefined>(), forgetModules: boolean }),
+  /**
+   * `settings` is the JSON of the `GuestSettings` less the tools' names, which are in `catalog`. `readings` holds those of the
+   * clock to replay, as doubles.
+   */
+  start: message({
+    settings: string,
+    catalog: string,
+    readings: of<ArrayBuffer | undefined>(),
+    forgetModules: boolean,
+  }),
   reply: message({ call: number, form: of<ReplyForm>(), ...packet }, 'order'),
   tick: message({ due: number, last: boolean }, 'value'),
   /** The run was suspended for `stoodStill` ms, and now has another `outbound`. */

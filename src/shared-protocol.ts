@@ -47,8 +47,8 @@ export interface Measures {
 export type StartMessage = { type: 'start' } & Assignment
 
 export type ToExecution =
-  // A session's next program. With `sameModules`, its request has none, and those of the last program stand.
-  | ({ type: 'next'; sameModules: boolean } & Assignment)
+  // A session's next program.
+  | ({ type: 'next' } & Assignment)
   | ({ type: 'invoke'; id: number } & Packet)
   | ({ type: 'reply'; id: number; call: number } & Reply)
   | { type: 'end'; id: number }
