@@ -9,11 +9,13 @@ import { WebStandardStreamableHTTPServerTransport } from '@modelcontextprotocol/
 import * as server2 from '@modelcontextprotocol/server'
 import { toolContext } from '../src/index.ts'
 import { createCodeServer } from '../src/mcp.ts'
-import { until, useSandbox, withTools } from './support.ts'
+import { gate, until, useSandbox, withTools } from './support.ts'
 import { cannotResume, openBank, sandboxFor } from './suspending.ts'
 
 const info = { name: 'spec', version: '1' }
 const image = { type: 'image', mimeType: 'image/png', data: 'iVBORw0KGgo=' }
+const AUTO = { versionNegotiation: { mode: 'auto' } }
+const program = (code) => ({ name: 'execute', arguments: { code } })
 const execute = () => {}
 const many = Object.fromEntries(
   Array.from({ length: 1000 }, (_, at) => [`get-report-${at}`, { execute, description: `Reads report ${at}` }]),
@@ -181,6 +183,39 @@ describe('createCodeServer', () => {
     assert.deepEqual([reports.length, reports.at(-1).progress, observed], [101, 200, 250])
   })
 
+  it('keeps progress flowing during one slow call', async () => {
+    const slow = gate()
+    const { run } = await open(withTools({ slow: slow.tool }))
+    const reports = []
+    await run('await tools.slow()', { onprogress: (report) => slow.open(reports.push(report)) })
+    assert.match(reports[0].message, /^Still running after \d+ s$/)
+    assert.deepEqual(
+      reports.map(({ progress }) => progress),
+      [0.5, 1],
+    )
+  })
+
+  it('answers what arrives before connect has resolved, and closes a transport even then', async () => {
+    const server = createCodeServer({ sandbox })
+    const [[near, far], [, unused]] = [1, 2].map(() => InMemoryTransport.createLinkedPair())
+    await Promise.all([server.connect(far), new Client(info).connect(near)])
+    const heard = []
+    unused.onclose = () => heard.push('closed')
+    await Promise.all([server.connect(unused), server.close()])
+    assert.equal(heard[0], 'closed')
+  })
+
+  it('serves 2026-07-28 over a transport of the 1.x SDK, with a session', async (t) => {
+    const server = createCodeServer({ sandbox, session: true })
+    t.after(server.close)
+    const [near, far] = InMemoryTransport.createLinkedPair()
+    const client = new client2.Client(info, AUTO)
+    await Promise.all([server.connect(far), client.connect(near)])
+    await client.callTool(program('const n = 4'))
+    assert.equal((await client.callTool(program('n'))).content[0].text, '{"result":4}')
+    assert.equal(client.getNegotiatedProtocolVersion(), '2026-07-28')
+  })
+
   it('ends a run when its client cancels or leaves, and serves the other clients', async () => {
     let started: PromiseWithResolvers<AbortSignal>
     const hang = () => new Promise(() => started.resolve(toolContext().signal))
@@ -223,6 +258,85 @@ describe('createCodeServer', () => {
       const { content } = await client.callTool({ name: 'execute', arguments: { code: 'tools.two()' } })
       await client.close()
       assert.deepEqual(content, [{ type: 'text', text: '{"result":2}' }])
+    })
+  }
+
+  /** A tool that never answers. `signals` has one for each call. */
+  function hanging() {
+    const signals = []
+    return { signals, hang: () => new Promise(() => signals.push(toolContext().signal)) }
+  }
+
+  async function reach(t, fetch, options = {}, headers = {}) {
+    const client = new client2.Client(info, options)
+    const settings = { fetch: (url, init) => fetch(new Request(url, init)), requestInit: { headers } }
+    await client.connect(new client2.StreamableHTTPClientTransport(new URL('http://localhost/mcp'), settings))
+    t.after(() => client.close())
+    return client
+  }
+
+  /** Starts a run that hangs, and gives a function that cancels it. */
+  async function hangOn(client, signals) {
+    const [controller, before] = [new AbortController(), signals.length]
+    const refused = assert.rejects(client.callTool(program('tools.hang()'), { signal: controller.signal }))
+    await until(() => signals.length > before)
+    return () => Promise.all([controller.abort(), refused])
+  }
+
+  for (const [revision, options] of Object.entries({ '2026-07-28': AUTO, '2025-11-25': {} })) {
+    it(`serves ${revision} under createMcpHandler, with progress and cancellation`, async (t) => {
+      const { hang, signals } = hanging()
+      const handler = server2.createMcpHandler(() => createCodeServer({ sandbox, ...withTools({ hang, execute }) }))
+      const client = await reach(t, handler.fetch, options)
+      assert.equal(client.getNegotiatedProtocolVersion(), revision)
+      assert.equal((await client.listTools()).tools.length, 2)
+      const reports = []
+      const { content } = await client.callTool(program('await tools.execute(); 2'), {
+        onprogress: (each) => reports.push(each),
+      })
+      assert.deepEqual([content[0].text, reports.at(-1).message], ['{"result":2}', 'tools.execute'])
+      await (await hangOn(client, signals))()
+      await until(() => signals[0].aborted)
+    })
+  }
+
+  it('tells createMcpHandler when a request is done, and forgets its session', async (t) => {
+    const [closed, servers] = [[], []]
+    const closeSession = (name) => sandbox.closeSession(name).then(() => closed.push(name))
+    const handler = server2.createMcpHandler(() => {
+      servers.push(createCodeServer({ sandbox: { ...sandbox, closeSession }, session: true }))
+      return servers.at(-1)
+    })
+    await (await reach(t, handler.fetch, AUTO)).callTool(program('1'))
+    await until(() => closed.length === 1)
+    const closes = servers.map((server) => t.mock.method(server, 'close'))
+    await handler.close()
+    assert.deepEqual(
+      closes.map(({ mock }) => mock.callCount()),
+      [0, 0],
+    )
+  })
+
+  for (const [line, [, , ServerTransport]] of Object.entries(lines)) {
+    it(`cancels over the stateless HTTP of the ${line} SDK, and never a run that may be another's`, async (t) => {
+      const { hang, signals } = hanging()
+      const server = createCodeServer({ sandbox, ...withTools({ hang }) })
+      t.after(server.close)
+      async function fetch(request) {
+        const transport = new ServerTransport({ sessionIdGenerator: undefined })
+        await server.connect(transport)
+        return transport.handleRequest(request)
+      }
+      const runs = []
+      for (const authorization of ['twin', 'twin', 'ada']) {
+        const client = await reach(t, fetch, {}, { authorization })
+        runs.push({ client, cancel: await hangOn(client, signals) })
+      }
+      await runs[0].cancel()
+      await runs[2].cancel()
+      await until(() => signals[2].aborted)
+      await runs[0].client.ping()
+      assert.deepEqual([signals[0].aborted, signals[1].aborted], [false, false])
     })
   }
 })

@@ -10,11 +10,14 @@ function freeName(wanted: string, providers: readonly Provider[]): string {
 
 export const searchName = (providers: readonly Provider[]): string => freeName('searchTools', providers)
 
+/** Whether these are arguments for a search, as a model sent them. */
+export const isSearch = (query: unknown, limit: unknown): query is string =>
+  typeof query === 'string' && Number.isInteger(limit) && Number(limit) > 0
+
 export function searchProvider(providers: readonly Provider[], outputLimit: number): Provider {
   const [name, global] = [freeName('__codeTool', providers), searchName(providers)]
   function execute(query: unknown = '', limit: unknown = 10): string {
-    if (typeof query !== 'string' || !Number.isInteger(limit) || Number(limit) < 1)
-      throw new TypeError(`${global} takes a string, and if you like a limit of at least 1.`)
+    if (!isSearch(query, limit)) throw new TypeError(`${global} takes a string, and if you like a limit of at least 1.`)
     // Room to spare, since the answer is then escaped as a program's result.
     return searchTools(providers, query, Number(limit), Math.floor(outputLimit * 0.8))
   }

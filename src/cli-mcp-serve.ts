@@ -1,7 +1,12 @@
 // The serving half of `isolet mcp`.
-import { StdioServerTransport } from '@modelcontextprotocol/server/stdio'
+import type { Server } from '@modelcontextprotocol/server'
+import { StdioServerTransport, serveStdio } from '@modelcontextprotocol/server/stdio'
+import { readCodeToolOptions } from './agent-options.ts'
+import { type Confirm, confirming } from './cli-mcp-confirm.ts'
+import { serveHttp } from './cli-mcp-http.ts'
 import type { Provider, Sandbox } from './index.ts'
-import { createCodeServer } from './mcp-server.ts'
+import { newServer, type Service } from './mcp-server-protocol.ts'
+import { openCodeTools } from './mcp-server-tools.ts'
 
 export interface ServeOptions {
   sandbox: Sandbox
@@ -11,7 +16,7 @@ export interface ServeOptions {
   version: string
   /** Serves HTTP in place of stdio. 0 picks a free port. */
   port?: number | undefined
-  confirm?: 'destructive' | 'writes' | undefined
+  confirm?: Confirm | undefined
   session?: boolean | undefined
   log: (line: string) => void
 }
@@ -24,14 +29,41 @@ export interface Serving {
   changed: () => void
 }
 
-export async function serve(options: ServeOptions): Promise<Serving> {
-  const { sandbox, providers, instructions, port, confirm, session } = options
-  if (port !== undefined || confirm) throw new Error('Only stdio without --confirm is served.')
-  const server = createCodeServer({ sandbox, providers, instructions: instructions?.(), session })
+function overStdio(service: Service): Serving {
   const transport = new StdioServerTransport()
+  let server: Server | undefined
+  function open(): Server {
+    server = newServer(service)
+    return server
+  }
+  const { close } = serveStdio(open, { transport, onerror: service.onerror })
+  const { onclose } = transport
   const closed = new Promise<void>((resolve) => {
-    transport.onclose = resolve
+    transport.onclose = () => resolve(onclose?.())
   })
-  await server.connect(transport)
-  return { closed, close: server.close, changed: () => {} }
+  function changed(): void {
+    if (server?.transport) server.sendToolListChanged().catch(service.onerror)
+  }
+  return { closed, close, changed }
+}
+
+export async function serve(options: ServeOptions): Promise<Serving> {
+  const { sandbox, providers, instructions, version, port, confirm, log } = options
+  if (options.session && port !== undefined)
+    throw new Error('--session is for stdio alone, since over --http each request stands by itself.')
+  const session = options.session ? `mcp-${crypto.randomUUID()}` : undefined
+  const setup = readCodeToolOptions({ sandbox, providers }, 'isolet mcp', { session, describeLimit: 0 })
+  const tools = openCodeTools(setup, instructions)
+  const service: Service = {
+    tools,
+    info: { name: 'isolet', version },
+    listChanged: true,
+    claimSession: () => session,
+    execute: confirm && confirming(tools, confirm),
+    onerror: ({ message }) => log(`MCP client: ${message}`),
+  }
+  if (port === undefined) return overStdio(service)
+  const { url, ...serving } = await serveHttp(service, port)
+  log(`Listening on ${url}`)
+  return serving
 }

@@ -1,0 +1,84 @@
+// The code tools on the official SDK, which the build bundles.
+import { randomInt } from 'node:crypto'
+import {
+  type InputRequiredResult,
+  Server,
+  type ServerContext,
+  SUPPORTED_PROTOCOL_VERSIONS,
+  type Tool,
+  type Transport,
+} from '@modelcontextprotocol/server'
+import { serveStdio } from '@modelcontextprotocol/server/stdio'
+import type { Channel } from './mcp-server-channel.ts'
+import { reportProgress } from './mcp-server-progress.ts'
+import type { CodeTools, Program, ToolAnswer } from './mcp-server-tools.ts'
+
+export const STATELESS_REVISION = '2026-07-28'
+
+export type Answer = ToolAnswer | InputRequiredResult
+export type Execute = (program: Program, context: ServerContext, server: Server) => Promise<Answer>
+
+export interface Service {
+  tools: CodeTools
+  info: { name: string; version: string }
+  /** Whether clients are promised a notice when the descriptions change. */
+  listChanged?: boolean
+  /** The session for a program. */
+  claimSession: () => string | undefined
+  /** A further way for a request to be cancelled. */
+  signalOf?: (id: string | number) => AbortSignal | undefined
+  /** Runs programs in place of `tools.execute`. */
+  execute?: Execute | undefined
+  onerror: (error: Error) => void
+}
+
+/** A server for one connection. `revision` is for one that somebody else has negotiated. */
+export function newServer(service: Service, revision?: string): Server {
+  const { tools, info, listChanged, claimSession, signalOf, onerror } = service
+  const execute: Execute = service.execute ?? tools.execute
+  const server = new Server(info, {
+    capabilities: { tools: listChanged ? { listChanged } : {} },
+    supportedProtocolVersions: [...SUPPORTED_PROTOCOL_VERSIONS, ...(revision ? [revision] : [])],
+  })
+  // The SDK has no option for either. Were its requests numbered from 0, a client's late answer to an earlier server's
+  // question would pass for the answer to this one's.
+  Object.assign(server, { _negotiatedProtocolVersion: revision, _requestMessageId: randomInt(1, 2 ** 30) })
+  server.onerror = onerror
+
+  async function run(code: string, context: ServerContext): Promise<Answer> {
+    const { id, _meta, signal: cancelled, notify } = context.mcpReq
+    const other = signalOf?.(id)
+    const signal = other ? AbortSignal.any([cancelled, other]) : cancelled
+    const { onToolCall } = tools.setup.runOptions
+    const program: Program = { code, signal, onToolCall, session: claimSession() }
+    const progressToken = _meta?.progressToken
+    if (progressToken === undefined) return execute(program, context, server)
+    const progress = reportProgress((report) => {
+      if (!signal.aborted)
+        notify({ method: 'notifications/progress', params: { progressToken, ...report } }).catch(onerror)
+    })
+    program.onToolCall = (call) => {
+      progress.called(call)
+      return onToolCall?.(call)
+    }
+    try {
+      return await execute(program, context, server)
+    } finally {
+      progress.stop()
+    }
+  }
+
+  server.setRequestHandler('tools/list', () => ({ tools: tools.list() as Tool[] }))
+  server.setRequestHandler('tools/call', ({ params }, context) => {
+    const found = tools.answerOrCode(params.name, params.arguments)
+    return typeof found === 'string' ? run(found, context) : found
+  })
+  return server
+}
+
+export async function serveChannel(channel: Channel, revision: string | undefined, service: Service): Promise<void> {
+  const transport = channel as Transport
+  if (revision === STATELESS_REVISION) return newServer(service, revision).connect(transport)
+  // Whatever its name says, it takes any transport, and lets the first message choose the revision.
+  serveStdio(() => newServer(service), { transport, onerror: service.onerror })
+}
