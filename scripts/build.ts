@@ -1,5 +1,6 @@
 // Writes src/engine-runtime.generated.ts, then dist/. `--runtime` stops after the first, which is all the specs read.
 import { readdir, rm } from 'node:fs/promises'
+import { builtinModules } from 'node:module'
 import { join } from 'node:path'
 import { $ } from 'bun'
 import { build, type Plugin } from 'esbuild'
@@ -10,11 +11,17 @@ const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgr
 /** What the caller installs. Any other package that `src` imports is bundled. */
 const EXTERNAL = ['acorn', 'ipaddr.js', 'isolated-vm', 'ai', '@cloudflare/codemode', '@tanstack/ai-code-mode']
 
+const BUILT_IN = new Set(builtinModules)
+
 /** Importing `node:fs` as an ES module loads all of its lazy parts, which adds to every start. */
 const quickBuiltins: Plugin = {
   name: 'quick-builtins',
   setup({ onResolve, onLoad }) {
     onResolve({ filter: /^node:(?:fs|url|child_process|net)$/ }, ({ path }) => ({ path, namespace: 'builtin' }))
+    // A bundled CommonJS package has no `require` in an ES module.
+    onResolve({ filter: /^[\w:/]+$/ }, ({ path, kind }) =>
+      kind === 'require-call' && BUILT_IN.has(path.replace('node:', '')) ? { path, namespace: 'builtin' } : undefined,
+    )
     onLoad({ filter: /./, namespace: 'builtin' }, ({ path }) => ({
       contents: `module.exports = process.getBuiltinModule('${path}')`,
     }))
@@ -33,6 +40,8 @@ if (!Bun.argv.includes('--runtime')) {
     entryPoints: ENTRIES.map((name) => `src/${name}.ts`),
     splitting: true,
     external: EXTERNAL,
+    // Its `main` hides its `require` calls from a bundler.
+    alias: { 'jsonc-parser': 'jsonc-parser/lib/esm/main.js' },
     metafile: true,
     plugins: [quickBuiltins],
   })

@@ -68,6 +68,44 @@ export async function step(runId = '', callId = '') {
 const tsconfig = (compilerOptions: object, include: string[]): string =>
   JSON.stringify({ compilerOptions: { strict: true, target: 'es2022', ...compilerOptions }, include })
 
+/** A client with no package of its own, which has the command call an API on loopback and a server that it starts. */
+const DRIVES_COMMAND = `import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { createInterface } from 'node:readline'
+const api = createServer((request, response) => response.end(request.url))
+await once(api.listen(0, '127.0.0.1'), 'listening')
+writeFileSync('api.yaml', 'openapi: 3.1.0\\npaths: { /pets: { get: { operationId: pets } } }')
+const mcpServers = {
+  api: { openapi: 'api.yaml', baseUrl: 'http://127.0.0.1:' + api.address().port },
+  rows: { command: 'node', args: [process.argv[2]] },
+}
+writeFileSync('servers.json', JSON.stringify({ mcpServers }))
+const gateway = spawn('node_modules/.bin/isolet', ['mcp', 'servers.json'], { stdio: ['pipe', 'pipe', 'inherit'] })
+const send = (message) => gateway.stdin.write(JSON.stringify({ jsonrpc: '2.0', ...message }) + '\\n')
+const clientInfo = { name: 'check', version: '1' }
+send({ id: 1, method: 'initialize', params: { protocolVersion: '2025-11-25', capabilities: {}, clientInfo } })
+for await (const line of createInterface({ input: gateway.stdout })) {
+  const { id, result } = JSON.parse(line)
+  const code = '[await api.pets(), await rows.get_row()]'
+  if (id === 1) send({ id: 2, method: 'tools/call', params: { name: 'execute', arguments: { code } } })
+  if (id === 2) console.log(result.content[0].text), gateway.stdin.end()
+}
+api.close().closeAllConnections()`
+
+function checkCommand(app: string, origin: string): void {
+  write(app, { 'drive.js': DRIVES_COMMAND })
+  check(`the command from ${origin} prints its version and its help`, () => {
+    assert.equal(run(app, 24, 'node_modules/.bin/isolet', '--version'), `${manifest.version}\n`)
+    assert.match(run(app, 24, 'node_modules/.bin/isolet', 'mcp', '--help'), /^Usage: isolet mcp/)
+  })
+  for (const major of [24, 26] as const)
+    check(`Node ${major} serves a config with the command from ${origin}`, () =>
+      assert.equal(run(app, major, 'node', 'drive.js', join(root, 'spec/upstream.ts')), '{"result":["/pets","row"]}\n'),
+    )
+}
+
 function checkInstalled(tarball: string): void {
   const app = project('installed', 24, tarball)
   const asCommonJs = example.replace(/^import (\{.*\}) from ('.*')$/gm, 'const $1 = require($2)')
@@ -117,7 +155,12 @@ function checkInstalled(tarball: string): void {
     check(`types resolve under ${moduleResolution}`, () => run(app, 26, tool('tsc')))
   }
 
+  checkCommand(app, 'the tarball')
+
   const old = project('old', 20, tarball)
+  check('the command names the cure on Node 20', () =>
+    assert.throws(() => run(old, 20, 'node_modules/.bin/isolet', 'mcp', 'servers.json'), /needs Node 24 or later/),
+  )
   write(old, { 'error.js': ERROR_ONLY })
   check('Node 20 installs it, and reads the cure', () =>
     assert.match(run(old, 20, 'node', 'error.js'), /^isolet needs Node 24 or later[^\n]*upgrade Node[^\n]*\.\n$/),
@@ -181,6 +224,7 @@ function checkGit(): void {
   const app = project('from-git', 26, `git+${pathToFileURL(copy)}`)
   for (const major of [24, 26] as const)
     check(`Node ${major} runs the example from a git URL`, () => prints(app, major, 'node', 'main.js'))
+  checkCommand(app, 'a git URL')
 }
 
 function checkVendored(tarball: string): void {
@@ -199,7 +243,7 @@ function checkVendored(tarball: string): void {
 
   const adapters = Object.keys(manifest.exports).filter((path) => /^\.\/\w+$/.test(path))
   for (const file of readdirSync(folder))
-    if (adapters.includes(`./${file.split(/[-.]/)[0]}`)) rmSync(join(folder, file))
+    if ([...adapters, './cli'].includes(`./${file.split(/[-.]/)[0]}`)) rmSync(join(folder, file))
   const strictest = {
     exactOptionalPropertyTypes: true,
     noUncheckedIndexedAccess: true,

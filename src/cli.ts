@@ -8,7 +8,9 @@ interface Command {
   load: () => Promise<{ HELP: string; main: (args: string[], version: string) => Promise<void> }>
 }
 
-const COMMANDS: Record<string, Command> = {}
+const COMMANDS: Record<string, Command> = {
+  mcp: { summary: 'Serves the servers of an MCP config file in code mode', load: () => import('./cli-mcp.ts') },
+}
 
 const HELP = `Usage: isolet <command> [options]
 

@@ -1,4 +1,4 @@
-// The official MCP client talks over stdio to mcp-server.ts, which fronts the filesystem server on a temporary folder.
+// The official MCP client talks over stdio to `isolet mcp`, which fronts the filesystem server on a temporary folder.
 import { mkdtemp, realpath, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -26,7 +26,7 @@ async function show(name: string, input: Record<string, unknown>): Promise<void>
 }
 
 try {
-  const args = [pathOf('./mcp-server.ts'), config]
+  const args = [pathOf('../../dist/cli.js'), 'mcp', config]
   await client.connect(new StdioClientTransport({ command: process.execPath, args }))
   await show('search', { query: 'read a text file', limit: 1 })
   await show('execute', {

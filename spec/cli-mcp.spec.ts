@@ -1,0 +1,125 @@
+import assert from 'node:assert/strict'
+import { execFile } from 'node:child_process'
+import { dirname } from 'node:path'
+import { after, before, describe, it } from 'node:test'
+import { promisify } from 'node:util'
+import { CLI, overStdio, save, upstream } from './gateway.ts'
+import { isAlive, until } from './support.ts'
+
+describe('isolet mcp, given a file as people save it,', () => {
+  const REFUSED = {
+    bare: [{ command: 'x', env: { KEY: '$TOKEN' } }, /env\.KEY has a bare \$TOKEN\. Write \$\{TOKEN\}/],
+    input: [{ command: 'x', args: ['${input:api-key}'] }, /args\[0\] has \$\{input:api-key\}, which only an editor/],
+    unset: [{ command: '${NOT_SET}' }, /needs the environment variable NOT_SET/],
+    unclosed: [{ command: '${TOKEN' }, /not closed/],
+    misspelt: [{ command: 'x', disabledTool: ['a'] }, /"disabledTool" is unknown, and may be meant to withhold/],
+    quoted: [{ command: 'x', disabled: 'true' }, /disabled must be true or false/],
+    single: [{ command: 'x', excludeTools: 'a' }, /excludeTools must be a list/],
+    both: [{ command: 'x', url: 'http://127.0.0.1/' }, /both command and url/],
+    neither: [{ cmd: 'x' }, /needs a command, a url or an openapi file, but has cmd/],
+    socket: [{ type: 'ws', url: 'http://127.0.0.1/' }, /type is "ws"/],
+    schemeless: [{ serverUrl: 'localhost:1/mcp' }, /serverUrl must start with http/],
+    header: [{ httpUrl: 'http://127.0.0.1/', headers: { Key: 'a\nb' } }, /header "Key" has a character/],
+    noFile: [{ command: 'x', envFile: 'absent.env' }, /absent\.env: there is no such file/],
+    noApi: [{ openapi: 'absent.yaml' }, /absent\.yaml: there is no such file/],
+    noFolder: [{ command: 'x', cwd: 'absent' }, /cwd .*absent does not exist/],
+    missing: [{ command: 'no-such-program -y' }, /"no-such-program -y" was not found\. Its arguments belong in args/],
+    crashing: [
+      { command: 'sh', args: ['-c', 'echo "Bad key ${TOKEN}" >&2'] },
+      /process ended\. It last wrote:\nBad key \[hidden\]/,
+    ],
+  }
+  const args = ['${TOKEN}', '${env:FROM_FILE}', '${NOT_SET:-else}', '${workspaceFolder}', '${$}HOME', 'pa$sword', 'ID']
+  const servers = {
+    'my-rows': {
+      ...upstream(...args),
+      type: 'stdio',
+      envFile: '${workspaceFolder}/.env',
+      env: { OVERRIDDEN: 'entry', PORT: 80, GONE: null, STUBBORN: true },
+      excludeTools: ['delete_*', 'delete_rwo'],
+      disabledTools: ['get_row'],
+      autoApprove: ['about'],
+      colour: 'red',
+    },
+    my_rows: { ...upstream(), includeTools: ['get-row', 'delete_row'], disabledTools: ['delete_row'] },
+    off: { ...upstream(), disabled: true },
+    notOn: { ...upstream('${input:unused}'), enabled: false },
+    ...Object.fromEntries(Object.entries(REFUSED).map(([name, [entry]]) => [name, entry])),
+  }
+  const project = dirname(save('project/.env', '\ufeffFROM_FILE="a b"\r\n# Mine\r\nOVERRIDDEN=file\r\nGONE=1\r\n'))
+  let gateway: Awaited<ReturnType<typeof overStdio>>
+  before(async () => {
+    const json = JSON.stringify({ inputs: [], theme: 'dark', servers }, null, 2).replace('"ID"', '12345678901234567890')
+    const text = `\ufeff// Mine\n${json.replace(/\n}$/, ', /* end */\n}')}`.replaceAll('\n', '\r\n')
+    const config = save('project/.vscode/mcp.json', Buffer.from(text, 'utf16le'))
+    gateway = await overStdio([config, '--session', '--timeout', '7000'], { env: { TOKEN: 's3cret' } })
+    await until(() => gateway.said().match(/Serving/g)?.length === 2)
+  })
+  after(() => gateway.client.close())
+
+  it('starts a server with its variables filled in, and with no others', async () => {
+    const { args, env, cwd } = await gateway.result('my_rows_2.about()')
+    assert.deepEqual(args, ['s3cret', 'a b', 'else', project, '$HOME', 'pa$sword', '12345678901234567890'])
+    const { FROM_FILE, OVERRIDDEN, PORT, GONE, TOKEN } = env
+    assert.deepEqual([FROM_FILE, OVERRIDDEN, PORT, GONE, TOKEN], ['a b', 'entry', '80', undefined, undefined])
+    assert.equal(cwd, project)
+  })
+
+  it('serves nothing that was disabled', async () => {
+    const code = '[Object.keys(my_rows), Object.keys(my_rows_2), typeof off, typeof notOn]'
+    assert.deepEqual(await gateway.result(code), [['get-row'], ['about', 'crash'], 'undefined', 'undefined'])
+    assert.match(await gateway.error('my_rows.delete_row()'), /delete_row/)
+  })
+
+  it('says what has no effect', () => {
+    for (const line of [/no effect: theme/, /"colour" is unknown/, /"autoApprove" has no effect/, /tool "delete_rwo"/])
+      assert.match(gateway.said(), line)
+  })
+
+  it('tells the model and the person why a server is unavailable, and no secret', async () => {
+    const description = await gateway.description()
+    for (const [name, [, reason]] of Object.entries(REFUSED)) {
+      const message = await gateway.error(`${name}.anything()`)
+      assert.match(message, reason)
+      assert.ok(message.startsWith(`The server ${name} is unavailable.`) && description.includes(message), message)
+      assert.match(gateway.said(), new RegExp(`${name}: Unavailable.*${reason.source}`))
+    }
+    assert.doesNotMatch(description + gateway.said(), /s3cret/)
+  })
+
+  it("passes on its options, and a server's instructions", async () => {
+    assert.match(await gateway.description(), /at most 7 s.*JSON text arrives already parsed/s)
+    assert.match(await gateway.search('my_rows.get_row'), /Rows are numbered from 1/)
+    await gateway.result('const kept = 5')
+    assert.equal(await gateway.result('kept'), 5)
+  })
+
+  it('restarts a server that dies, in time for the next call, and does not repeat the one that was lost', async () => {
+    const code = `const first = await my_rows_2.about()
+      const lost = await my_rows_2.crash().catch((error) => error.message)
+      return [first.pid === (await my_rows_2.about()).pid, lost]`
+    const [isSame, lost] = await gateway.result(code)
+    assert.equal(isSame, false)
+    assert.match(lost, /my_rows_2 was lost during this call/)
+    assert.equal(gateway.said().match(/my-rows: Unavailable/g).length, 1)
+  })
+
+  it('ends its children when its client goes, even one that ignores that', async () => {
+    const { pid } = await gateway.result('my_rows_2.about()')
+    await gateway.client.close()
+    await until(() => !isAlive(pid) && !isAlive(gateway.pid))
+  })
+})
+
+describe('isolet mcp', () => {
+  const run = (...args) => promisify(execFile)(CLI, ['mcp', ...args])
+
+  it('says where a file stops being JSON, without quoting it', () =>
+    assert.rejects(run(save('cut.json', '{\n"mcpServers": { "s3cret" }')), {
+      code: 1,
+      stdout: '',
+      stderr: /^isolet: Could not read \S*cut\.json: line 2, column 26: this is not JSON \(colon expected\)\.\n$/,
+    }))
+
+  it('has help', async () => assert.match((await run('--help')).stdout, /^Usage: isolet mcp CONFIG/))
+})

@@ -1,0 +1,52 @@
+// Drives `isolet mcp` with the official client.
+import assert from 'node:assert/strict'
+import { mkdirSync, realpathSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { Client } from '@modelcontextprotocol/client'
+import { StdioClientTransport } from '@modelcontextprotocol/client/stdio'
+import { scratchFolder } from './support.ts'
+
+export const pathOf = (specifier) => fileURLToPath(import.meta.resolve(specifier))
+export const CLI = pathOf('../dist/cli.js')
+export const info = { name: 'spec', version: '1' }
+
+/** The entry of a small server. */
+export const upstream = (...args) => ({ command: process.execPath, args: [pathOf('./upstream.ts'), ...args] })
+
+export function save(name, contents) {
+  const path = join(realpathSync(scratchFolder()), name)
+  mkdirSync(dirname(path), { recursive: true })
+  writeFileSync(path, contents.constructor === Object ? JSON.stringify(contents, null, 2) : contents)
+  return path
+}
+
+export function drive(client) {
+  const ask = async (name, input) => await client.callTool({ name, arguments: input })
+  return {
+    client,
+    ask,
+    search: async (query) => (await ask('search', { query })).content[0].text,
+    description: async () => (await client.listTools()).tools.find(({ name }) => name === 'execute').description,
+    /** The result of a program that must succeed. */
+    async result(code) {
+      const { content, isError } = await ask('execute', { code })
+      assert.ok(!isError, content[0].text)
+      return JSON.parse(content[0].text).result
+    },
+    /** The message of a program that must fail. */
+    async error(code) {
+      const { content, isError } = await ask('execute', { code })
+      assert.ok(isError, content[0].text)
+      return JSON.parse(content[0].text).error.message
+    },
+  }
+}
+
+export async function overStdio(args, { command = CLI, env = {}, client = new Client(info) } = {}) {
+  const transport = new StdioClientTransport({ command, args: ['mcp', ...args], env, stderr: 'pipe' })
+  let said = ''
+  transport.stderr.on('data', (chunk) => (said += chunk))
+  await client.connect(transport).catch((error) => assert.fail(`${error.message}\n${said}`))
+  return { ...drive(client), pid: transport.pid, said: () => said }
+}

@@ -1,0 +1,62 @@
+// Reads the files that a config consists of. No message quotes one, since it may hold secrets.
+import { readFileSync } from 'node:fs'
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js'
+import { getNodeValue, type Node, type ParseError, parseTree, printParseErrorCode } from 'jsonc-parser'
+
+export type Fields = Record<string, unknown>
+
+export const isFields = (value: unknown): value is Fields =>
+  typeof value === 'object' && value !== null && !Array.isArray(value)
+
+const CAUSES: Record<string, string> = {
+  ENOENT: 'there is no such file',
+  EISDIR: 'it is a folder',
+  EACCES: 'permission is denied',
+  ERR_ENCODING_INVALID_ENCODED_DATA: 'it is not UTF-8. Save it as that',
+}
+
+export function readText(path: string): string {
+  try {
+    const bytes = readFileSync(path)
+    return new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8', { fatal: true }).decode(bytes)
+  } catch (error) {
+    const { code = '', message } = error as NodeJS.ErrnoException
+    throw new Error(`Could not read ${path}: ${CAUSES[code] ?? message}.`)
+  }
+}
+
+/** Of two equal keys only the last would count, and the first may be the one that withholds a tool. */
+function repeatedKey({ type, children = [] }: Node): Node | undefined {
+  const keys = type === 'object' ? children.flatMap((property) => property.children?.[0] ?? []) : []
+  const seen = new Set<unknown>()
+  return keys.find(({ value }) => seen.size === seen.add(value).size) ?? children.map(repeatedKey).find(Boolean)
+}
+
+/** A number is kept as it was written, since all that is used of one is its text: `1.10`, or a long id. */
+function spellNumbers(node: Node, text: string): void {
+  if (node.type === 'number') Object.assign(node, { value: text.slice(node.offset, node.offset + node.length) })
+  for (const child of node.children ?? []) spellNumbers(child, text)
+}
+
+/** JSON with comments and trailing commas. */
+export function readJson(path: string): unknown {
+  const text = readText(path)
+  function refuse(offset: number, problem: string): never {
+    const lines = text.slice(0, offset).split(/\r\n?|\n/)
+    throw new Error(
+      `Could not read ${path}: line ${lines.length}, column ${(lines.at(-1)?.length ?? 0) + 1}: ${problem}.`,
+    )
+  }
+  const errors: ParseError[] = []
+  const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true })
+  for (const { error, offset } of errors) {
+    const problem = printParseErrorCode(error).replace(/(?<=.)[A-Z]/g, ' $&')
+    const cure = problem.includes('Escape') ? '. Write each backslash twice' : ''
+    refuse(offset, `this is not JSON (${problem.toLowerCase()})${cure}`)
+  }
+  if (!tree) throw new Error(`Could not read ${path}: it is empty.`)
+  const repeated = repeatedKey(tree)
+  if (repeated) refuse(repeated.offset, `${JSON.stringify(repeated.value)} is given twice`)
+  spellNumbers(tree, text)
+  return getNodeValue(tree)
+}

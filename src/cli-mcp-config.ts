@@ -1,0 +1,98 @@
+// Finds the servers in an MCP client's config file.
+import { realpathSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { basename, delimiter, dirname, resolve } from 'node:path'
+import { providerName } from './agent-names.ts'
+import { type Entry, type Place, readEntry } from './cli-mcp-config-entry.ts'
+import { type Fields, isFields, readJson } from './cli-mcp-config-file.ts'
+import { makeSecrets } from './cli-mcp-config-secrets.ts'
+
+export interface Server {
+  /** The global that a program uses. */
+  name: string
+  /** Or why it cannot be used. */
+  entry: Entry | string
+  /** Takes its secrets out of a message. */
+  hide: (text: string) => string
+  log: (line: string) => void
+}
+
+/** The configs that the gateways above this one serve, so that one which names itself does not start without end. */
+const CHAIN = 'ISOLET_MCP_CONFIGS'
+const CLIENT_FOLDER = /^\.(?:vscode|cursor|roo|gemini)$/
+
+/** A project's `.vscode/mcp.json` speaks of that project. The home folder is no project, and must not be handed out. */
+function placeOf(file: string): Place {
+  const folder = dirname(file)
+  const isNested = CLIENT_FOLDER.test(basename(folder))
+  const workspace = isNested ? dirname(folder) : folder
+  if (workspace === homedir()) return { file, workspace: process.cwd(), cwd: undefined }
+  return { file, workspace, cwd: isNested ? workspace : undefined }
+}
+
+/** A name that a program can use as it is stays so, whatever else is respelled to the same. */
+function globalsFor(names: string[]): string[] {
+  const taken = new Set(names.filter((name) => providerName(name) === name))
+  return names.map((name, index) => {
+    const stem = providerName(name)
+    if (stem === name && names.indexOf(name) === index) return name
+    let free = stem
+    for (let number = 2; taken.has(free); number++) free = `${stem}_${number}`
+    taken.add(free)
+    return free
+  })
+}
+
+function isOff({ disabled, enabled }: Fields): boolean {
+  for (const [field, value] of Object.entries({ disabled, enabled }))
+    if (typeof (value ?? true) !== 'boolean') throw new Error(`Its ${field} must be true or false, without quotes.`)
+  return disabled === true || enabled === false
+}
+
+type Listing = { entries: [string, unknown][]; isUsed: (name: string) => boolean }
+
+function entriesOf(config: unknown, path: string, log: (line: string) => void): Listing {
+  // VS Code's settings have the servers under `mcp`, where Gemini CLI's say which of them to use.
+  const { mcpServers, servers, mcp, inputs: _, $schema: __, ...rest } = isFields(config) ? config : ({} as Fields)
+  const { servers: nested, allowed, excluded, inputs: ___, ...more } = isFields(mcp) ? mcp : ({} as Fields)
+  const groups = [mcpServers, servers, nested].filter((group) => group !== undefined)
+  if (groups.length === 0 || !groups.every(isFields))
+    throw new Error(`${path} needs an object "mcpServers" or "servers", with an entry for each server.`)
+  if (![allowed ?? [], excluded ?? []].every(Array.isArray))
+    throw new Error(`In ${path}, mcp.allowed and mcp.excluded must be lists of names.`)
+  const unused = [...Object.keys(rest), ...Object.keys(more).map((field) => `mcp.${field}`)]
+  if (unused.length > 0) log(`These fields of ${path} have no effect: ${unused.join(', ')}.`)
+  const has = (names: unknown, name: string): boolean | undefined => (names as string[] | undefined)?.includes(name)
+  const isUsed = (name: string): boolean => (has(allowed, name) ?? true) && !has(excluded, name)
+  return { entries: groups.flatMap(Object.entries), isUsed }
+}
+
+/** Throws for a file that cannot be used at all. A bad entry spoils only its own server. */
+export function readConfig(path: string, log: (line: string) => void): Server[] {
+  const { entries, isUsed } = entriesOf(readJson(path), path, log)
+  const place = placeOf(resolve(path))
+  const [own, above] = [realpathSync(path), process.env[CHAIN] ?? '']
+  if (`${delimiter}${above}`.includes(`${delimiter}${own}${delimiter}`))
+    throw new Error(`${path} starts a gateway for itself. Give the gateway a file of its own.`)
+
+  const read = entries.flatMap(([key, fields]) => {
+    const secrets = makeSecrets()
+    const say = (line: string): void => log(`${key}: ${secrets.hide(line)}`)
+    const server = { key, hide: secrets.hide, log: say }
+    try {
+      if (!isFields(fields)) throw new Error('Its entry must be an object.')
+      if (!isUsed(key) || isOff(fields)) {
+        say('Disabled.')
+        return []
+      }
+      const entry = readEntry(fields, place, secrets, say)
+      if (entry.source.kind === 'command') entry.source.env[CHAIN] = `${above}${own}${delimiter}`
+      return { ...server, entry: entry as Server['entry'] }
+    } catch (error) {
+      return { ...server, entry: (error as Error).message }
+    }
+  })
+  if (read.length === 0) throw new Error(`${path} has no server${entries.length > 0 ? ' that is enabled' : 's'}.`)
+  const names = globalsFor(read.map(({ key }) => key))
+  return read.map(({ key: _, ...server }, index) => ({ ...server, name: names[index] as string }))
+}

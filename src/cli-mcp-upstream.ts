@@ -1,0 +1,126 @@
+// A server behind the gateway, as a provider that outlasts its connections.
+import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Server } from './cli-mcp-config.ts'
+import type { Entry, Launch, Remote } from './cli-mcp-config-entry.ts'
+import { connect } from './cli-mcp-upstream-connect.ts'
+import { filterTools } from './cli-mcp-upstream-filter.ts'
+import { apiProvider } from './cli-mcp-upstream-openapi.ts'
+import type { Provider, ToolDefinition } from './index.ts'
+import { type ServerTools, toolsOf } from './mcp-provider.ts'
+
+export interface Upstream {
+  /** It has no `tools` until the server first lists them. */
+  provider: Provider
+  /** A sentence that names the server and the reason, while it cannot be called. */
+  trouble: () => string | undefined
+  /** Resolves when its first start has succeeded or failed. */
+  tried: Promise<void>
+  close: () => Promise<void>
+}
+
+const FIRST_DELAY = 250
+const LONGEST_DELAY = 60_000
+/** A server that lasted this long is not in a loop of crashes. */
+const STEADY = 10_000
+/** How long a call waits for a server that was just lost. */
+const CALL_PATIENCE = 10_000
+
+export function startUpstream(server: Server, version: string, changed: () => void): Upstream {
+  const { name, hide, log } = server
+  const provider: Provider = { name }
+  const stop = new AbortController()
+  const tried = Promise.withResolvers<void>()
+  let trouble: string | undefined = `The server ${name} is still starting. Try again in a moment.`
+  let about: string | undefined
+  let current: ServerTools = new Map()
+  let restart: PromiseWithResolvers<void> | undefined
+
+  function publish(): void {
+    provider.description = [trouble, about].filter(Boolean).join('\n\n') || undefined
+    changed()
+  }
+
+  function fail(reason: string): void {
+    const sentence = `The server ${name} is unavailable. ${hide(reason)}`
+    if (sentence === trouble) return
+    trouble = sentence
+    log(`Unavailable. ${reason}`)
+    publish()
+  }
+
+  /** A run keeps the tools that it began with, so each call looks for the connection of the moment. */
+  async function call(tool: string, input: unknown): Promise<unknown> {
+    if (trouble && restart) await Promise.race([restart.promise, sleep(CALL_PATIENCE, undefined, { ref: false })])
+    const execute = current.get(tool)?.execute as ((input: unknown) => unknown) | undefined
+    if (trouble || !execute) throw new Error(trouble ?? `The server ${name} no longer has the tool ${tool}.`)
+    try {
+      return await execute(input)
+    } catch (error) {
+      const { name: kind, message, code, status } = error as Error & { code?: unknown; status?: unknown }
+      const said =
+        code === 'CONNECTION_CLOSED'
+          ? `The server ${name} was lost during this call, which may or may not have taken effect. It is being restarted.`
+          : hide(String(message))
+      // A new error, since the causes of the old one are shown too.
+      throw Object.assign(new Error(said), { name: kind, code, status })
+    }
+  }
+
+  function offer(entry: Entry, tools: ServerTools, instructions: string | undefined): void {
+    current = filterTools(tools, entry, log)
+    const lasting = [...current].map(([tool, definition]): [string, ToolDefinition] => [
+      tool,
+      Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) }),
+    ])
+    provider.tools = toolsOf(new Map(lasting))
+    about = [entry.description, instructions && hide(instructions)].filter(Boolean).join('\n\n')
+    trouble = undefined
+    log(`Serving ${current.size} of ${tools.size} tools as ${name}.`)
+    publish()
+  }
+
+  async function keepConnected(entry: Entry, source: Launch | Remote): Promise<void> {
+    const { signal } = stop
+    const stopped = once(signal, 'abort')
+    const onTools = (tools: ServerTools, instructions: string | undefined): void => offer(entry, tools, instructions)
+    for (let delay = FIRST_DELAY; !signal.aborted; delay = Math.min(delay * 2, LONGEST_DELAY)) {
+      const connection = await connect({ server, source, version, signal, onTools }).catch((error: Error) => {
+        if (!signal.aborted) fail(error.message)
+      })
+      tried.resolve()
+      restart?.resolve()
+      if (connection) {
+        const began = Date.now()
+        const reason = await Promise.race([connection.lost, stopped])
+        if (typeof reason === 'string') {
+          restart = Promise.withResolvers()
+          fail(reason)
+        }
+        await connection.close()
+        if (Date.now() - began > STEADY) delay = FIRST_DELAY
+      }
+      await sleep(delay, undefined, { signal }).catch(() => {})
+    }
+  }
+
+  async function run(): Promise<void> {
+    const { entry } = server
+    if (typeof entry === 'string') throw new Error(entry)
+    if (entry.source.kind !== 'openapi') return keepConnected(entry, entry.source)
+    const { tools = {}, description } = await apiProvider(name, entry.source)
+    offer(entry, new Map(Object.entries(tools)) as ServerTools, description)
+  }
+
+  provider.description = trouble
+  const ended = run()
+    .catch((error: Error) => fail(error.message))
+    .finally(tried.resolve)
+
+  function close(): Promise<void> {
+    stop.abort()
+    return ended
+  }
+
+  return { provider, trouble: () => trouble, tried: tried.promise, close }
+}

@@ -1,0 +1,88 @@
+// `isolet mcp`: the servers of a config file, served in code mode.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { parseArgs } from 'node:util'
+import { readConfig } from './cli-mcp-config.ts'
+import { type ServeOptions, type Serving, serve } from './cli-mcp-serve.ts'
+import { startUpstream, type Upstream } from './cli-mcp-upstream.ts'
+import { createSandbox } from './index.ts'
+import { ARRIVES_PARSED } from './mcp-provider.ts'
+
+export const HELP = `Usage: isolet mcp CONFIG [options]
+
+Serves the servers of an MCP config file as one, with the tools search and execute. CONFIG is JSON with an
+object "mcpServers" or "servers", whose entries each have a command, a url or an openapi file.
+
+  --http PORT            Serve Streamable HTTP on loopback, in place of stdio. 0 picks a free port
+  --confirm destructive  Ask the person before each call that may be destructive
+  --confirm writes       Ask before each call that is not marked as read-only
+  --session              Keep variables from one program to the next. For stdio only
+  --timeout MS           How long a program may run, not counting its time in tools. Default: 60000`
+
+/** How long the first answer waits for slow servers. One that takes longer joins when it is ready. */
+const START_PATIENCE = 5000
+const LONGEST_TIMEOUT = 2 ** 31 - 1
+
+const OPTIONS = {
+  http: { type: 'string' },
+  confirm: { type: 'string' },
+  session: { type: 'boolean' },
+  timeout: { type: 'string' },
+} as const
+
+// Not `console.error`, which would colour the line and read a server's `%s` as its own.
+const log = (line: string): void => void process.stderr.write(`isolet: ${line}\n`)
+
+function wholeNumber(flag: string, text: string | undefined, least: number, most: number): number | undefined {
+  if (text === undefined) return undefined
+  if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text)
+  throw new Error(`--${flag} takes a whole number from ${least} to ${most}, but got "${text}".`)
+}
+
+type Arguments = Pick<ServeOptions, 'port' | 'confirm' | 'session'> & { path: string; timeout: number | undefined }
+
+function readArguments(args: string[]): Arguments {
+  const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
+  const { confirm, session } = values
+  const port = wholeNumber('http', values.http, 0, 65_535)
+  const timeout = wholeNumber('timeout', values.timeout, 1, LONGEST_TIMEOUT)
+  if (confirm !== undefined && confirm !== 'destructive' && confirm !== 'writes')
+    throw new Error(`--confirm takes destructive or writes, but got "${confirm}".`)
+  if (session && port !== undefined) throw new Error('--session is for stdio alone, and cannot go with --http.')
+  const [path] = positionals
+  if (!path || positionals.length > 1) throw new Error(`Name one config file.\n\n${HELP}`)
+  return { path, port, confirm, session, timeout }
+}
+
+export async function main(args: string[], version: string): Promise<void> {
+  const { path, timeout, ...options } = readArguments(args)
+  // A client that has gone takes the log with it, and the servers must still be stopped.
+  process.stderr.on('error', () => {})
+  let upstreams: Upstream[] = []
+  let serving: Serving | undefined
+  const sandbox = createSandbox({
+    timeout,
+    // Only a server that has never listed its tools is reached this way.
+    dispatch(name: string): never {
+      const trouble = upstreams.find(({ provider }) => provider.name === name)?.trouble()
+      throw new Error(trouble ?? `The server ${name} has only just started. Run the program again.`)
+    },
+  })
+  try {
+    // Clients often start a command with an old Node, and this says so before any server runs.
+    const { failure, error } = await sandbox.execute({ code: '0' })
+    if (failure?.code === 'ENGINE_UNAVAILABLE') throw new Error(error)
+    const servers = readConfig(path, log)
+    const interrupted = new Promise((resolve) => {
+      for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, resolve)
+    })
+    upstreams = servers.map((server) => startUpstream(server, version, () => serving?.changed()))
+    await Promise.race([Promise.all(upstreams.map(({ tried }) => tried)), sleep(START_PATIENCE), interrupted])
+    const providers = upstreams.map(({ provider }) => provider)
+    const instructions = (): string => [ARRIVES_PARSED, ...upstreams.flatMap((each) => each.trouble() ?? [])].join('\n')
+    serving = await serve({ ...options, sandbox, providers, instructions, version, log })
+    await Promise.race([serving.closed, interrupted])
+  } finally {
+    await Promise.allSettled([serving?.close(), sandbox.close(), ...upstreams.map((each) => each.close())])
+  }
+  process.exit(0)
+}
