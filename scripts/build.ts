@@ -7,7 +7,7 @@ import { build, type Plugin } from 'esbuild'
 import { bundleRuntime } from './bundle-runtime.ts'
 import { licenceNotices } from './licences.ts'
 
-const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgres', 'openapi', 'cli']
+const ENTRIES = ['index', 'ai', 'mcp', 'codemode', 'tanstack', 'sqlite', 'postgres', 'openapi', 'nats', 'cli']
 /** What the caller installs. Any other package that `src` imports is bundled. */
 const EXTERNAL = ['acorn', 'ipaddr.js', 'isolated-vm', 'ai', '@cloudflare/codemode', '@tanstack/ai-code-mode']
 

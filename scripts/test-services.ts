@@ -7,10 +7,11 @@ import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { root } from './commands.mjs'
+import { startNats } from './service-nats.ts'
 import { startPostgres } from './service-postgres.ts'
 import { type Service, stopChild } from './service-support.ts'
 
-const SERVICES: Record<string, Service> = { postgres: startPostgres }
+const SERVICES: Record<string, Service> = { postgres: startPostgres, nats: startNats }
 
 // Left to their default, these would end this process before it had cleaned up.
 const interruption = new AbortController()

@@ -1,6 +1,9 @@
 // What the pool may assume of an engine, wherever that is.
 import type { FromEngine, ToEngine } from './shared-protocol.ts'
 
+/** For an engine in a process of its own. */
+export const RUNS_PER_LIFE = 10_000
+
 export interface Link {
   /** Absent where the engine has no process of its own. */
   pid: number | undefined
@@ -18,9 +21,10 @@ export interface Loss {
   /**
    * `'memory'` and `'crash'` are what a program can do to its worker. `'outside'` is a kill that left no word, as from
    * an operator or the kernel. A worker that was `'stuck'` had outlived the run to blame. One that is `'unusable'`
-   * cannot start until something is installed or configured, and one that was `'dismissed'` had nothing wrong with it.
+   * cannot start until something is installed or configured, and one that was `'dismissed'` had nothing wrong with it
+   * that a program could have caused. `'scarce'` says that none was on offer just now, which may soon change.
    */
-  cause: 'memory' | 'crash' | 'outside' | 'stuck' | 'unusable' | 'dismissed'
+  cause: 'memory' | 'crash' | 'outside' | 'stuck' | 'unusable' | 'dismissed' | 'scarce'
 }
 
 export interface LinkEvents {

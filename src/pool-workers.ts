@@ -16,6 +16,8 @@ const START_ATTEMPTS = 3
 const LAST_ATTEMPT = 10
 const FIRST_BACK_OFF = 50
 const LONGEST_BACK_OFF = 5000
+/** In ms, while no worker is on offer: the longest back-off, and how long new runs and those under way wait for one. */
+const SCARCITY = { backOff: 1000, newRuns: 10_000, runsUnderWay: 60_000 }
 /** Bytes that a message may take beside its payload. */
 const MESSAGE_OVERHEAD = 4 * 1024 * 1024
 
@@ -77,6 +79,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
   // Retiring is no emergency, so it leaves one place under the cap for a stuck worker, unless there is only one.
   const plannedRetirements = Math.max(1, size - 1)
   let failedStarts = 0
+  let lastLoss = -Infinity
   let backOff: NodeJS.Timeout | undefined
   let refusal: Fault | undefined
   let closing: Promise<void> | undefined
@@ -150,15 +153,25 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
     }
   }
 
+  /** The pool makes do with the workers that it has. Without any, it allows for their source to be restarted. */
+  function onScarcity(reason: string): void {
+    const waited = performance.now() - lastLoss
+    if (workers.length > 0 || failedStarts < START_ATTEMPTS || waited < SCARCITY.newRuns) return
+    refusal = unavailable(reason)
+    options.onUnavailable(refusal, waited >= SCARCITY.runsUnderWay)
+  }
+
   function onFailedStart({ reason, cause }: Loss): void {
+    const scarce = cause === 'scarce'
     // Workers started together fail together, and count as one attempt.
     if (!backOff) {
-      const delay = Math.min(FIRST_BACK_OFF * 2 ** failedStarts++, LONGEST_BACK_OFF)
+      const delay = Math.min(FIRST_BACK_OFF * 2 ** failedStarts++, scarce ? SCARCITY.backOff : LONGEST_BACK_OFF)
       backOff = setTimeout(() => {
         backOff = undefined
         options.onChange()
       }, delay).unref()
     }
+    if (scarce) return onScarcity(reason)
     const lasting = cause === 'unusable'
     if (!lasting && failedStarts < START_ATTEMPTS) return
     const advice = cause === 'outside' ? '' : '; check nodePath, and the memory and process limits'
@@ -179,6 +192,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
           workers.splice(workers.indexOf(worker), 1)
           clearTimeout(worker.stuckTimer)
           worker.state = 'killed'
+          if (started) lastLoss = performance.now()
           options.onLoss(worker, loss)
           if (closing) onEmpty()
           else if (!started) onFailedStart(loss)
@@ -204,9 +218,9 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
 
   function grow(wanted: number, extra = 0): void {
     while (count('starting') < wanted && canGrow(extra)) start()
-    // At the cap nothing can replace a retiring worker, so one that is sound goes back to work.
+    // At the cap, or while starts fail, nothing can replace a retiring worker, so one that is sound goes back to work.
     const sound = workers.find(({ state, stuckTimer }) => state === 'retiring' && !stuckTimer)
-    if (sound && active() === 0 && workers.length >= 2 * size) sound.state = 'ready'
+    if (sound && active() === 0 && (backOff || workers.length >= 2 * size)) sound.state = 'ready'
   }
 
   function beat(): void {

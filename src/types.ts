@@ -327,6 +327,23 @@ export interface SandboxOptions extends RunOptions {
   nodePath?: string | undefined
   /** Where suspended runs and sessions are kept. Default: this sandbox's memory. */
   store?: Store | undefined
+  /** Where workers come from, in place of child processes. Not with `nodePath` or `'inline'`. Default: none. */
+  remote?: RemoteWorkers | undefined
+}
+
+declare const opaque: unique symbol
+
+/**
+ * Workers on other machines, as `natsWorkers` from `isolet/nats` gives them. It has no members to use.
+ *
+ * @example
+ * ```ts
+ * const sandboxOn = (remote: RemoteWorkers) => createSandbox({ remote, workers: 8 })
+ * ```
+ */
+export interface RemoteWorkers {
+  /** @hidden */
+  readonly [opaque]: true
 }
 
 /**
@@ -459,7 +476,7 @@ export interface InvokeRequest {
  * ```
  */
 export interface SandboxStats {
-  /** Each worker process, and the executions it holds. Empty when `isolation` is `'inline'`. */
+  /** Each worker process, and the executions it holds. Empty when `isolation` is `'inline'`. With `remote`, a `pid` is of another machine. */
   workers: { pid: number; runs: number }[]
   /** Runs and invocations under way. */
   running: number

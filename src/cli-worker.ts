@@ -1,0 +1,89 @@
+// `isolet worker`: lends this machine's workers over NATS until it is told to stop.
+import { availableParallelism } from 'node:os'
+import { parseArgs } from 'node:util'
+import { connect, type NatsConnection } from '@nats-io/transport-node'
+import { type Login, readLogin } from './cli-worker-login.ts'
+import { createSandbox } from './index.ts'
+import { lendWorkers } from './nats-lender.ts'
+import { DEFAULT_SUBJECT, subjectsUnder } from './nats-wire.ts'
+
+/** In ms: how long runs get to finish after a signal. Docker waits ten seconds before it kills. */
+const GRACE = 8000
+/** In ms: how long the last messages get to leave. */
+const FAREWELL = 1000
+
+export const HELP = `Usage: isolet worker --nats URL [--creds FILE] [--subject NAME] [--workers N]
+
+Lends this machine's workers to sandboxes that have remote: natsWorkers(connection).
+
+  --nats URL      nats://HOST:PORT or tls://HOST:PORT, with USER:PASSWORD@ or TOKEN@ if need be.
+                  Join several with commas
+  --creds FILE    A NATS credentials file
+  --subject NAME  The subject that the sandboxes were given. Default: ${DEFAULT_SUBJECT}
+  --workers N     The most workers to lend at once. Default: the number of cores, and at least 4
+
+On SIGTERM or SIGINT it stops lending, gives runs ${GRACE / 1000} s to finish, and lets the rest move to other lenders.
+A second signal moves them at once.`
+
+const say = (text: string): void => console.error(`isolet: ${text}`)
+
+function readArguments(args: string[]) {
+  const text = { type: 'string' } as const
+  const { values } = parseArgs({ args, options: { nats: text, creds: text, subject: text, workers: text } })
+  const { nats, creds, subject = DEFAULT_SUBJECT, workers = String(Math.max(4, availableParallelism())) } = values
+  if (nats === undefined) throw new Error(`The option --nats is required.\n\n${HELP}`)
+  if (!/^[1-9]\d{0,5}$/.test(workers))
+    throw new Error(`--workers must be a whole number from 1 to 999999, but got ${JSON.stringify(workers)}.`)
+  return { nats, creds, subjects: subjectsUnder(subject), capacity: Number(workers) }
+}
+
+/** A machine that cannot run a worker says so here, and not to each caller. */
+async function tryWorker(): Promise<void> {
+  const sandbox = createSandbox({ workers: 1 })
+  await sandbox.ready().finally(sandbox.close)
+}
+
+function logIn({ options, where }: Login): Promise<NatsConnection> {
+  const persistence = { maxReconnectAttempts: -1, reconnectTimeWait: 500, pingInterval: 5000 }
+  return connect({ name: 'isolet worker', ...persistence, ...options }).catch((error: Error) => {
+    throw new Error(`Could not connect to NATS at ${where}: ${error.message}`)
+  })
+}
+
+async function reportOutages(connection: NatsConnection): Promise<void> {
+  for await (const { type } of connection.status()) {
+    if (type === 'disconnect') say('Lost the connection to NATS, and took the workers back. Trying again.')
+    else if (type === 'reconnect') say('Connected to NATS again.')
+  }
+}
+
+export async function main(args: string[]): Promise<void> {
+  if (Number.parseInt(process.versions.node, 10) < 24 && !process.versions.bun)
+    throw new Error(`isolet worker needs Node 24 or later, but this is Node ${process.versions.node}.`)
+  const { nats, creds, subjects, capacity } = readArguments(args)
+  const login = readLogin(nats, creds)
+  const [connection] = await Promise.all([logIn(login), tryWorker()])
+  // Whoever read the log may be gone, which is no reason to drop the workers.
+  process.stderr.on('error', () => {})
+
+  const { promise: stopped, resolve: stop, reject: fail } = Promise.withResolvers<void>()
+  const onRefused = (message: string): void =>
+    fail(new Error(`NATS does not let the user ${login.user} lend workers: ${message}`))
+  const lender = lendWorkers({ connection, subjects, user: login.user, capacity, onRefused })
+  let signals = 0
+  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => (signals++ === 0 ? stop() : lender.recall()))
+  connection.closed().then((error) => fail(new Error(`NATS closed the connection: ${error?.message}`)))
+  void reportOutages(connection)
+
+  // After this round trip the broker has the subscriptions, or has refused them.
+  await Promise.race([stopped, connection.flush().catch(() => {})])
+  say(`Lending up to ${capacity} workers on the subject "${subjects.name}" at ${login.where}, as ${login.user}.`)
+  await stopped
+
+  say('Stopping: no more workers are lent.')
+  const grace = setTimeout(lender.recall, GRACE)
+  await lender.leave()
+  clearTimeout(grace)
+  setTimeout(() => process.exit(), FAREWELL).unref()
+  await connection.close()
+}

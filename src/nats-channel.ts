@@ -1,0 +1,167 @@
+// One end of a loan's bytes. NATS may drop any message, so each says how many bytes came before it, and a gap ends the
+// channel: nothing is sent twice, since a journal recovers what was lost. Nothing from the other end is believed.
+import type { Loss } from './link-types.ts'
+import { type Fields, type NatsConnection, packFields, readFields } from './nats-wire.ts'
+
+/** A message is its kind, the bytes sent before it, the bytes taken from the other end, and a body. */
+const [OPEN, DATA, BEAT, CLOSE] = [1, 2, 3, 4]
+const HEADER = 13
+/** In bytes. The broker cuts off a consumer that falls behind, so no more than this is on its way at once. */
+const WINDOW = 1024 * 1024
+/** In bytes: small enough that a slow network still shows signs of life. */
+const CHUNK = 128 * 1024
+/** In ms. */
+export const BEAT_INTERVAL = 500
+
+interface ChannelOptions {
+  connection: NatsConnection
+  outbound: string
+  /** Also the reply subject, where the broker leaves an empty message if nobody listens on `outbound`. */
+  inbound: string
+  /** What the other end is called in a reason. */
+  peer: string
+  /** Beats of silence that end the channel. They are counted, not timed, so that a stall of our own blames nobody. */
+  patience: number
+  /** What each beat tells the other end. */
+  report: () => Fields
+  onReport: (fields: Fields) => void
+  /** Call `take` once they no longer take up memory. */
+  onData: (bytes: Buffer) => void
+  /** All that was written has been sent. */
+  onDrain?: () => void
+  /** Fires once. If the other end closed the channel, the loss is its unchecked word. */
+  onEnd: (loss: Partial<Record<keyof Loss, unknown>>) => void
+}
+
+export interface Channel {
+  open: (fields: Fields) => void
+  receive: (message: Uint8Array) => void
+  write: (part: Uint8Array) => void
+  take: (bytes: number) => void
+  isBackedUp: () => boolean
+  /** Bytes that have crossed, either way. */
+  moved: () => number
+  silentBeats: () => number
+  beat: () => void
+  /** Closes once all that was written has been sent. */
+  finish: (loss: Loss) => void
+  close: (loss: Loss) => void
+}
+
+/** A loss that no program can have caused. */
+export const blameless = (reason: string): Loss => ({ reason, cause: 'dismissed' })
+
+/** The fields of a message that opens a channel, if it is one. */
+export const readOpening = (message: Uint8Array): Fields | undefined =>
+  message[0] === OPEN ? readFields(message.subarray(HEADER)) : undefined
+
+export function createChannel(options: ChannelOptions): Channel {
+  const { connection, outbound, inbound, peer } = options
+  const queue: Uint8Array[] = []
+  const heartbeat = setInterval(onBeat, BEAT_INTERVAL).unref()
+  let [sent, acknowledged, received, taken, announced, queued, silentBeats] = [0, 0, 0, 0, 0, 0, 0]
+  let finishing: Loss | undefined
+  let ended = false
+
+  const room = (): number => Math.max(1, Math.min(CHUNK, (connection.info?.max_payload ?? Infinity) - HEADER))
+
+  function end(loss: Parameters<ChannelOptions['onEnd']>[0]): void {
+    if (ended) return
+    ended = true
+    queue.length = queued = 0
+    clearInterval(heartbeat)
+    options.onEnd(loss)
+  }
+
+  function publish(kind: number, body: Uint8Array[]): void {
+    if (ended) return
+    const message = Buffer.concat([Buffer.allocUnsafe(HEADER), ...body])
+    message[0] = kind
+    message.writeUIntLE(sent, 1, 6)
+    message.writeUIntLE(taken, 7, 6)
+    announced = taken
+    if (kind === DATA) sent += message.length - HEADER
+    try {
+      connection.publish(outbound, message, { reply: inbound })
+    } catch (error) {
+      end(blameless(`NATS took no message: ${(error as Error).message}`))
+    }
+  }
+
+  function close(loss: Loss): void {
+    // Escaped, a character can take six bytes.
+    publish(CLOSE, [packFields({ cause: loss.cause, reason: loss.reason.slice(0, Math.min(500, room() / 7)) })])
+    end(loss)
+  }
+
+  function nextChunk(): Uint8Array[] {
+    let left = Math.min(room(), acknowledged + WINDOW - sent, queued)
+    queued -= left
+    let whole = 0
+    for (let part = queue[0]; part && part.length <= left; part = queue[++whole]) left -= part.length
+    const chunk = queue.splice(0, whole)
+    const [split] = queue
+    if (!split || left === 0) return chunk
+    queue[0] = split.subarray(left)
+    return [...chunk, split.subarray(0, left)]
+  }
+
+  function flush(): void {
+    while (queued > 0 && sent < acknowledged + WINDOW) publish(DATA, nextChunk())
+    if (queued > 0 || ended) return
+    if (finishing) close(finishing)
+    else options.onDrain?.()
+  }
+
+  const beat = (): void => publish(BEAT, [packFields(options.report())])
+
+  function onBeat(): void {
+    if (++silentBeats > options.patience) close(blameless(`${peer} fell silent`))
+    else beat()
+  }
+
+  function receive(bytes: Uint8Array): void {
+    if (ended) return
+    if (bytes.length === 0) return end(blameless(`${peer} is no longer connected to NATS`))
+    const message = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
+    const [kind] = message
+    const body = message.subarray(HEADER)
+    const broken = (): void => close({ reason: `${peer} broke the protocol`, cause: 'crash' })
+    if (message.length < HEADER) return broken()
+    if (kind === CLOSE) return end(readFields(body))
+    const theyTook = message.readUIntLE(7, 6)
+    if ((kind !== DATA && kind !== BEAT) || theyTook > sent) return broken()
+    if (message.readUIntLE(1, 6) !== received) return close(blameless(`a message from ${peer} was lost`))
+    if (kind === DATA) received += body.length
+    if (received > taken + WINDOW) return broken()
+    silentBeats = 0
+    acknowledged = Math.max(acknowledged, theyTook)
+    if (queued > 0) flush()
+    if (kind === BEAT) options.onReport(readFields(body))
+    else if (body.length > 0) options.onData(body)
+  }
+
+  return {
+    open: (fields) => publish(OPEN, [packFields(fields)]),
+    receive,
+    write(part) {
+      if (ended || part.length === 0) return
+      queued += part.length
+      // What is written together travels together.
+      if (queue.push(part) === 1) queueMicrotask(flush)
+    },
+    take(bytes) {
+      taken += bytes
+      if (taken - announced >= WINDOW / 4) publish(DATA, [])
+    },
+    isBackedUp: () => queued > WINDOW,
+    moved: () => received + acknowledged,
+    silentBeats: () => silentBeats,
+    beat,
+    finish(loss) {
+      finishing = loss
+      flush()
+    },
+    close,
+  }
+}

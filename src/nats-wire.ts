@@ -1,0 +1,67 @@
+// What a caller and a lender agree on: the subjects, the version, and the little of a NATS client that they use.
+import { PROTOCOL_VERSION } from './shared-protocol.ts'
+
+/**
+ * The part of a connection that isolet uses. The official client's has all of it.
+ *
+ * @example
+ * ```ts
+ * import { connect } from '@nats-io/transport-node'
+ *
+ * const connection: NatsConnection = await connect({ servers: 'nats://127.0.0.1:4222' })
+ * ```
+ */
+export interface NatsConnection {
+  readonly info?: { max_payload: number } | undefined
+  publish(subject: string, payload: Uint8Array, options: { reply: string }): void
+  subscribe(
+    subject: string,
+    options: { callback: (error: Error | null, message: { subject: string; data: Uint8Array }) => void },
+  ): { unsubscribe(): void }
+  status(): AsyncIterable<{ type: string; error?: Error }>
+  isClosed(): boolean
+}
+
+export const DEFAULT_SUBJECT = 'isolet'
+/** The protocol's, then that of `nats-channel.ts`. Asks and offers keep their form, so that any two can be compared. */
+export const VERSION = `${PROTOCOL_VERSION}.1`
+/** The broker cuts a connection off for a line of over 4,096 bytes, and a line holds two subjects. */
+const LONGEST_SUBJECT = 200
+
+/** A loan has the id of the ask that led to it. A lender is `user.instance`, which permissions can tie to its login. */
+export interface Subjects {
+  name: string
+  ask: string
+  toCaller: (loan: string, lender: string) => string
+  toLender: (loan: string, lender: string) => string
+}
+
+export function subjectsUnder(name: unknown): Subjects {
+  if (typeof name !== 'string') throw new TypeError("The subject must be a string, such as 'isolet'.")
+  if (name.length > LONGEST_SUBJECT || !name.split('.').every((word) => /^[^\s\p{C}*>]+$/u.test(word))) {
+    const rule = `words joined by dots, with no space or wildcard, and at most ${LONGEST_SUBJECT} characters`
+    throw new TypeError(`The subject must be ${rule}, but got ${JSON.stringify(name.slice(0, 40))}.`)
+  }
+  return {
+    name,
+    ask: `${name}.ask`,
+    toCaller: (loan, lender) => `${name}.caller.${loan}.${lender}`,
+    toLender: (loan, lender) => `${name}.lender.${lender}.${loan}`,
+  }
+}
+
+/** Whether a word from the other side is safe to put in a subject. */
+export const isWord = (value: unknown): value is string => typeof value === 'string' && /^[\w-]{1,100}$/.test(value)
+
+export type Fields = Record<string, unknown>
+
+export const packFields = (fields: Fields): Buffer => Buffer.from(JSON.stringify(fields))
+
+/** Anything but a small JSON object has no fields. */
+export function readFields(bytes: Uint8Array): Fields {
+  try {
+    return bytes.length > 4096 ? {} : Object(JSON.parse(Buffer.from(bytes).toString()))
+  } catch {
+    return {}
+  }
+}
