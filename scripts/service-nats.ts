@@ -54,7 +54,9 @@ export async function startBroker(...args: string[]): Promise<Broker> {
   let server: ChildProcess
   let port = '-1'
   async function start(): Promise<void> {
-    server = spawn(findProgram(), ['--addr', LOOPBACK, '--port', port, ...args], { stdio: ['ignore', 'ignore', 'pipe'] })
+    server = spawn(findProgram(), ['--addr', LOOPBACK, '--port', port, ...args], {
+      stdio: ['ignore', 'ignore', 'pipe'],
+    })
     port = /client connections on .*:(\d+)/.exec(await hear(server, /Server is ready/))?.[1] ?? port
   }
   await start()

@@ -23,7 +23,11 @@ const ROOMS = [
   ['types', 'shared-errors', ''],
   ['index', `(shared|${CALLER}|agent)-.*|sandbox|types`, ''],
   // A leaf's own files share its name, and nothing else imports them.
-  ...subpaths.map((leaf) => [`${leaf}(-.*)?`, `index|agent-.*|${leaf}-.*${leaf === 'nats' ? '|link-.*|shared-protocol' : ''}`, '.*']),
+  ...subpaths.map((leaf) => [
+    `${leaf}(-.*)?`,
+    `index|agent-.*|${leaf}-.*${leaf === 'nats' ? '|link-.*|shared-protocol' : ''}`,
+    '.*',
+  ]),
   // The command is made of the other leaves.
   ['cli(-.*)?', `index|(agent|cli)-.*|(${subpaths.join('|')})(-.*)?`, '.*'],
 ]

@@ -8,6 +8,7 @@ import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
 import { workerArguments } from '../src/link-process-args.ts'
+import { workerEnvironment } from '../src/link-process-node.ts'
 import { createFrameReader, toFrame } from '../src/shared-frames.ts'
 import { fakeNode, gate, isAlive, runScript, scratchFolder, until, withTools } from './support.ts'
 
@@ -19,6 +20,28 @@ describe('A worker', () => {
     await using sandbox = createSandbox()
     await sandbox.ready()
     assert.equal(readFileSync(`/proc/${sandbox.stats().workers[0].pid}/environ`, 'utf8'), '')
+  })
+
+  it('is given blanks for what Windows would copy from the user, and starts with them', () => {
+    const env = workerEnvironment('win32')
+    for (const name of ['PATH', 'TEMP', 'USERNAME', 'USERPROFILE', 'HOMEPATH']) assert.equal(env[name], '')
+    assert.equal('SYSTEMROOT' in env, false)
+    const { stdout } = spawnSync(process.execPath, [...workerArguments(), '128'], { env, encoding: 'utf8' })
+    assert.match(stdout, /ready/)
+  })
+
+  it("runs on the binary behind a version manager's shim, and through a wrapper that needs no environment", async () => {
+    for (const folder of ['shims', 'wrappers']) mkdirSync(join(scratch, folder))
+    fakeNode('shims/node', '[ -n "$CHOSEN_NODE" ] || exit 127; exec "$CHOSEN_NODE" "$@"')
+    const wrapper = fakeNode('wrappers/node', `LC_ALL=de_DE exec ${process.execPath} "$@"`)
+    const { stdout } = await runScript(
+      `for (const nodePath of ['node', ${JSON.stringify(wrapper)}]) {
+        const { result, error } = await createSandbox({ nodePath }).execute({ code: '(0.5).toLocaleString()' })
+        console.log(error ?? result)
+      }`,
+      { env: { PATH: join(scratch, 'shims'), CHOSEN_NODE: process.execPath } },
+    )
+    assert.equal(stdout, '0.5\n0,5\n')
   })
 
   it('may read its own code and nothing else, and may not write, spawn or use the network', () => {

@@ -36,6 +36,8 @@ export function askForWorker(
 ): () => void {
   const loan = crypto.randomUUID()
   const answers = subjects.toCaller(loan, '*.*')
+  // Where the broker says that nobody listens. No user's name has this sign, so no lender may publish there.
+  const unheard = subjects.toCaller(loan, '@.broker')
   const status = statusOf(connection)
   const nobody = `Nobody lends workers on the NATS subject "${subjects.name}"`
   const clock = setInterval(onTick, TICK).unref()
@@ -66,8 +68,7 @@ export function askForWorker(
   }
 
   function onAnswer(subject: string, data: Uint8Array): void {
-    if (data.length === 0 && subject === subjects.toCaller(loan, 'no.body'))
-      return fail(scarce(`${nobody}; start "isolet worker --nats URL --subject ${subjects.name}".`))
+    if (subject === unheard) fail(scarce(`${nobody}; start "isolet worker --nats URL --subject ${subjects.name}".`))
     // The subject says who it is from, since that is what the broker checks.
     const lender = subject.split('.').slice(-2)
     const { version, hasRoom } = readFields(data)
@@ -86,7 +87,7 @@ export function askForWorker(
       callback: (error, { subject, data }) => (error ? fail(refusedByBroker(error.message)) : onAnswer(subject, data)),
     })
     if (status.isDown) queueMicrotask(watcher.onDown)
-    else connection.publish(subjects.ask, packFields({ loan }), { reply: subjects.toCaller(loan, 'no.body') })
+    else connection.publish(subjects.ask, packFields({ loan }), { reply: unheard })
   } catch {
     // It is closed, or draining.
     queueMicrotask(() => fail(connectionEnded()))

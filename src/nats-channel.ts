@@ -120,25 +120,28 @@ export function createChannel(options: ChannelOptions): Channel {
     else beat()
   }
 
-  function receive(bytes: Uint8Array): void {
-    if (ended) return
-    if (bytes.length === 0) return end(blameless(`${peer} is no longer connected to NATS`))
-    const message = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
-    const [kind] = message
-    const body = message.subarray(HEADER)
-    const broken = (): void => close({ reason: `${peer} broke the protocol`, cause: 'crash' })
-    if (message.length < HEADER) return broken()
-    if (kind === CLOSE) return end(readFields(body))
-    const theyTook = message.readUIntLE(7, 6)
-    if ((kind !== DATA && kind !== BEAT) || theyTook > sent) return broken()
-    if (message.readUIntLE(1, 6) !== received) return close(blameless(`a message from ${peer} was lost`))
-    if (kind === DATA) received += body.length
-    if (received > taken + WINDOW) return broken()
+  const broken = (): void => close({ reason: `${peer} broke the protocol`, cause: 'crash' })
+
+  function accept(kind: number, theyTook: number, body: Buffer): void {
     silentBeats = 0
     acknowledged = Math.max(acknowledged, theyTook)
-    if (queued > 0) flush()
-    if (kind === BEAT) options.onReport(readFields(body))
+    if (kind === DATA) received += body.length
+    if (theyTook > sent || received > taken + WINDOW) broken()
+    else if (kind === BEAT) options.onReport(readFields(body))
     else if (body.length > 0) options.onData(body)
+    if (queued > 0) flush()
+  }
+
+  function receive(bytes: Uint8Array): void {
+    if (ended) return
+    const message = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
+    const kind = message.length < HEADER ? undefined : message[0]
+    const body = message.subarray(HEADER)
+    if (message.length === 0) end(blameless(`${peer} is no longer connected to NATS`))
+    else if (kind === CLOSE) end(readFields(body))
+    else if (kind !== DATA && kind !== BEAT) broken()
+    else if (message.readUIntLE(1, 6) !== received) close(blameless(`a message from ${peer} was lost`))
+    else accept(kind, message.readUIntLE(7, 6), body)
   }
 
   return {

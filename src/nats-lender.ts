@@ -3,7 +3,15 @@ import { startProcess } from './link-process.ts'
 import type { Loss } from './link-types.ts'
 import { blameless, type Channel, createChannel, readOpening } from './nats-channel.ts'
 import { statusOf } from './nats-status.ts'
-import { isWord, type NatsConnection, packFields, readFields, type Subjects, VERSION } from './nats-wire.ts'
+import {
+  type Fields,
+  isWord,
+  type NatsConnection,
+  packFields,
+  readFields,
+  type Subjects,
+  VERSION,
+} from './nats-wire.ts'
 
 /** Beats of silence after which a caller counts as gone: long, since its event loop may stall. */
 const PATIENCE = 30
@@ -81,17 +89,20 @@ export function lendWorkers({ connection, subjects, user, capacity, onRefused }:
   const decline = (loan: string, loss: Loss): void =>
     createChannel({ ...endsOf(loan), report: () => ({}), onData() {}, onEnd() {} }).close(loss)
 
-  function onLoanMessage(loan: unknown, data: Uint8Array): void {
-    if (!isWord(loan)) return
-    const channel = loans.get(loan)
-    if (channel) return channel.receive(data)
-    // What follows the end of a loan needs no answer. If the caller missed that end, the silence tells it.
-    const opening = readOpening(data)
-    if (!opening) return
+  function onOpening(loan: string, opening: Fields): void {
     const limit = Number.isInteger(opening.memoryLimit) ? Number(opening.memoryLimit) : 0
     if (limit < MEMORY_LIMITS.least || limit > MEMORY_LIMITS.most) decline(loan, blameless('its memoryLimit was bad'))
     else if (hasRoom()) lend(loan, limit)
     else decline(loan, { reason: 'its lender was full', cause: 'scarce' })
+  }
+
+  function onLoanMessage(loan: unknown, data: Uint8Array): void {
+    if (!isWord(loan)) return
+    const channel = loans.get(loan)
+    const opening = readOpening(data)
+    if (channel) channel.receive(data)
+    // What follows the end of a loan needs no answer. If the caller missed that end, the silence tells it.
+    else if (opening) onOpening(loan, opening)
   }
 
   function offer(loan: string): void {

@@ -77,7 +77,8 @@ export function borrowWorker(
     channel = undefined
     if (gone) return
     const told = typeof reason === 'string' ? reason.slice(0, 500) : 'its lender gave no reason'
-    if (cause !== 'scarce' || ready) lose({ reason: told, cause: WITNESSED.includes(cause) ? cause : 'dismissed' } as Loss)
+    if (cause !== 'scarce' || ready)
+      lose({ reason: told, cause: WITNESSED.includes(cause) ? cause : 'dismissed' } as Loss)
     else if (asks++ < MAX_ASKS) stopAsking = askForWorker(connection, subjects, takeOffer, exit)
     else exit(allFull(subjects))
   }
@@ -97,7 +98,8 @@ export function borrowWorker(
     try {
       subscription = connection.subscribe(inbound, { callback: (error, { data }) => error || own.receive(data) })
     } catch {
-      return exit(connectionEnded())
+      exit(connectionEnded())
+      return
     }
     const own = createChannel({
       connection,

@@ -171,9 +171,9 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
         options.onChange()
       }, delay).unref()
     }
-    if (scarce) return onScarcity(reason)
+    if (scarce) onScarcity(reason)
     const lasting = cause === 'unusable'
-    if (!lasting && failedStarts < START_ATTEMPTS) return
+    if (scarce || (!lasting && failedStarts < START_ATTEMPTS)) return
     const advice = cause === 'outside' ? '' : '; check nodePath, and the memory and process limits'
     refusal = unavailable(lasting ? reason : `A worker could not start (${reason})${advice}.`)
     if (active() === 0) options.onUnavailable(refusal, lasting || failedStarts >= LAST_ATTEMPT)
