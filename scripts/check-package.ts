@@ -133,6 +133,10 @@ function checkInstalled(tarball: string): void {
     const ids = run(app, 24, 'node', 'step.js').trim().split(' ')
     assert.equal(run(app, 26, 'node', 'step.js', ...ids), 'paid\n')
   })
+  check('the worker command has its NATS client, and isolet/nats needs none', () => {
+    assert.match(run(app, 24, 'node_modules/.bin/isolet', 'worker', '--help'), /^Usage: isolet worker/)
+    assert.equal(run(app, 24, 'node', '-p', "typeof require('isolet/nats').natsWorkers"), 'function\n')
+  })
   for (const [format, file] of [
     ['esm', 'out/whole.js'],
     ['cjs', 'out/whole.cjs'],

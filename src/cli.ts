@@ -10,7 +10,7 @@ interface Command {
 
 const COMMANDS: Record<string, Command> = {
   mcp: { summary: 'Serves the servers of an MCP config file in code mode', load: () => import('./cli-mcp.ts') },
-  worker: { summary: "Lend this machine's workers to sandboxes elsewhere", load: () => import('./cli-worker.ts') },
+  worker: { summary: "Lends this machine's workers to sandboxes elsewhere", load: () => import('./cli-worker.ts') },
 }
 
 const HELP = `Usage: isolet <command> [options]

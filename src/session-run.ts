@@ -66,7 +66,9 @@ export async function runInSession(
       onTranscript: (given) => (transcript = given),
       onStored: () => (stored = true),
     }
-    const { promise, resolve: onResult } = Promise.withResolvers<ExecuteResult>()
+    // A caller may be on Node 20, which has no Promise.withResolvers.
+    let onResult!: (result: ExecuteResult) => void
+    const promise = new Promise<ExecuteResult>((resolve) => (onResult = resolve))
     const fitted = { ...grant, request: { ...request, guest, memoryLimit } }
     const started = createRun(facilities, { runId, grant: fitted, past, seat, onResult })
     watch.onRun(started)
