@@ -1,5 +1,5 @@
 /**
- * MCP servers as providers, and code mode as an MCP server. Neither imports an SDK, so both work with either line of it.
+ * MCP servers as providers, and code mode as an MCP server. Both work with either line of the SDK.
  *
  * @module isolet/mcp
  */
