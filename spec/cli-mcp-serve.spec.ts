@@ -148,9 +148,9 @@ describe('isolet mcp --http', () => {
     })
 
     it('charges the wait to neither of the clocks', async (t) => {
-      const execute = (request) => sandbox.execute({ ...request, timeout: 500, wallTimeout: 1000 })
+      const execute = (request) => sandbox.execute({ ...request, timeout: 2000, wallTimeout: 2500 })
       const { join } = await listen(t, { confirm: 'writes', sandbox: { ...sandbox, execute } })
-      const wait = async (mode) => (await join(mode, () => sleep(1200, ACCEPT))).run('await disk.drop(1); "done"')
+      const wait = async (mode) => (await join(mode, () => sleep(2700, ACCEPT))).run('await disk.drop(1); "done"')
       assert.deepEqual(await Promise.all(['legacy', 'auto'].map(wait)), [{ result: 'done' }, { result: 'done' }])
     })
 
