@@ -23,7 +23,10 @@ describe('isolet mcp, given a file as people save it,', () => {
     noFile: [{ command: 'x', envFile: 'absent.env' }, /absent\.env: there is no such file/],
     noApi: [{ openapi: 'absent.yaml' }, /absent\.yaml: there is no such file/],
     noFolder: [{ command: 'x', cwd: 'absent' }, /cwd .*absent does not exist/],
-    missing: [{ command: 'no-such-program -y' }, /"no-such-program -y" was not found\. Its arguments belong in args/],
+    missing: [
+      { command: 'no-such-program -k s3cret' },
+      /"no-such-program …" was not found\. Its arguments belong in args/,
+    ],
     crashing: [
       { command: 'sh', args: ['-c', 'echo "Bad key ${TOKEN}" >&2'] },
       /process ended\. It last wrote:\nBad key \[hidden\]/,
@@ -46,7 +49,7 @@ describe('isolet mcp, given a file as people save it,', () => {
     notOn: { ...upstream('${input:unused}'), enabled: false },
     ...Object.fromEntries(Object.entries(REFUSED).map(([name, [entry]]) => [name, entry])),
   }
-  const project = dirname(save('project/.env', '\ufeffFROM_FILE="a b"\r\n# Mine\r\nOVERRIDDEN=file\r\nGONE=1\r\n'))
+  const project = dirname(save('project/.env', '\ufeffFROM_FILE="a b"\r\n# Mine\rOVERRIDDEN=file\r\nGONE=1\r\n'))
   let gateway: Awaited<ReturnType<typeof overStdio>>
   before(async () => {
     const json = JSON.stringify({ inputs: [], theme: 'dark', servers }, null, 2).replace('"ID"', '12345678901234567890')

@@ -1,10 +1,13 @@
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
+import { createServer } from 'node:http'
 import { after, describe, it } from 'node:test'
-import { Client as Client2 } from '@modelcontextprotocol/client'
+import { Client as Client2, StreamableHTTPClientTransport as Http2 } from '@modelcontextprotocol/client'
 import { Client } from '@modelcontextprotocol/sdk/client/index.js'
+import { StreamableHTTPClientTransport as Http } from '@modelcontextprotocol/sdk/client/streamableHttp.js'
 import { InMemoryTransport } from '@modelcontextprotocol/sdk/inMemory.js'
 import { Server } from '@modelcontextprotocol/sdk/server/index.js'
+import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js'
 import { CallToolRequestSchema, ListToolsRequestSchema } from '@modelcontextprotocol/sdk/types.js'
 import { McpServer as McpServer2 } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
@@ -102,6 +105,40 @@ for (const [line, SomeClient] of Object.entries({ '1.x': Client, '2.x': Client2 
       await server.sendToolListChanged()
       await until(() => !provider.tools.secret)
       assert.equal((await failure('api.secret()', grant)).name, 'ToolNotFoundError')
+    })
+
+    it('opens a stream of changes that the SDK has given up, and reads what changed meanwhile', async (t) => {
+      let names = ['a']
+      const server = new Server(info, { capabilities: { tools: { listChanged: true } } })
+      server.setRequestHandler(ListToolsRequestSchema, () => named(...names))
+      const far = new StreamableHTTPServerTransport({ sessionIdGenerator: () => 'one' })
+      await server.connect(far)
+      const streams = []
+      const http = createServer((request, response) => {
+        // The SDK's two tries fail, and so does the first of ours.
+        if (request.method === 'GET' && [2, 3, 4].includes(streams.push(response))) response.writeHead(503).end()
+        else far.handleRequest(request, response)
+      })
+      await once(http.listen(0, '127.0.0.1'), 'listening')
+      const client = new SomeClient(info)
+      t.after(() => client.close().then(() => http.close().closeAllConnections()))
+      const reconnectionOptions = {
+        initialReconnectionDelay: 1,
+        maxReconnectionDelay: 1,
+        reconnectionDelayGrowFactor: 1,
+        maxRetries: 2,
+      }
+      const url = new URL(`http://127.0.0.1:${http.address().port}`)
+      await client.connect(new (line === '1.x' ? Http : Http2)(url, { reconnectionOptions }))
+      const provider = await mcpProvider('api', client)
+      await until(() => streams[0]?.headersSent)
+      names = ['b']
+      far.closeStandaloneSSEStream()
+      await until(() => provider.tools.b)
+      names = ['c']
+      await server.sendToolListChanged()
+      await until(() => provider.tools.c)
+      assert.equal(streams.length, 5)
     })
 
     it('keeps the old list when a refresh fails, and tells the client', async () => {

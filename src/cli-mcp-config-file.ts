@@ -18,7 +18,7 @@ const CAUSES: Record<string, string> = {
 export function readText(path: string): string {
   try {
     const bytes = readFileSync(path)
-    return new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8', { fatal: true }).decode(bytes)
+    return new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n')
   } catch (error) {
     const { code = '', message } = error as NodeJS.ErrnoException
     throw new Error(`Could not read ${path}: ${CAUSES[code] ?? message}.`)
@@ -42,7 +42,7 @@ function spellNumbers(node: Node, text: string): void {
 export function readJson(path: string): unknown {
   const text = readText(path)
   function refuse(offset: number, problem: string): never {
-    const lines = text.slice(0, offset).split(/\r\n?|\n/)
+    const lines = text.slice(0, offset).split('\n')
     throw new Error(
       `Could not read ${path}: line ${lines.length}, column ${(lines.at(-1)?.length ?? 0) + 1}: ${problem}.`,
     )

@@ -12,7 +12,7 @@ import type { Server } from './cli-mcp-config.ts'
 import type { Launch, Remote } from './cli-mcp-config-entry.ts'
 import { childOf } from './cli-mcp-upstream-stdio.ts'
 import { followTools, type ServerTools } from './mcp-provider.ts'
-import type { McpClient } from './mcp-provider-client.ts'
+import { listTools, type McpClient } from './mcp-provider-client.ts'
 
 export interface Wanted {
   server: Server
@@ -62,10 +62,10 @@ function nextWay(way: Way, error: Failure, source: Launch | Remote): Way | undef
 
 /** HTTP has no end to hear of, so after an error the server is asked whether it still knows us. */
 async function checkRemote(client: Client, error: Error): Promise<void> {
-  // The transport would go on in a session that was never initialised, or without its notifications.
-  if (error instanceof SseError || error.message.startsWith('Maximum reconnection')) throw error
-  await (client.getProtocolEra() === 'modern' ? client.discover() : client.ping()).catch((failure) => {
-    if (!(failure instanceof ProtocolError)) throw failure
+  // The transport would go on in a session that was never initialised.
+  if (error instanceof SseError) throw error
+  await listTools(client as McpClient).catch((failure) => {
+    if (!(failure instanceof ProtocolError) && statusOf(failure) !== 429) throw failure
   })
 }
 

@@ -54,7 +54,11 @@ export function childOf({ command, args, env, cwd }: Launch, { log, hide }: Serv
     if (pid) running.add(pid)
     await started.catch((error) => {
       const cure = command.includes(' ') ? ' Its arguments belong in args.' : ''
-      throw error.code === 'ENOENT' ? new Error(`Its command ${JSON.stringify(command)} was not found.${cure}`) : error
+      // A flag may be followed by a key.
+      const shown = JSON.stringify(command.replace(/ -.*/s, ' …'))
+      throw new Error(
+        `Its command ${shown} ${error.code === 'ENOENT' ? 'was not found' : `cannot be run (${error.code})`}.${cure}`,
+      )
     })
   }
   transport.close = () => {

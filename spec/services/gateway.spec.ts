@@ -9,9 +9,11 @@ import { text } from 'node:stream/consumers'
 import { after, before, describe, it } from 'node:test'
 import { promisify } from 'node:util'
 import { Client, StreamableHTTPClientTransport } from '@modelcontextprotocol/client'
+import { toNodeHandler } from '@modelcontextprotocol/node'
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
 import { SSEServerTransport } from '@modelcontextprotocol/sdk/server/sse.js'
 import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js'
+import { createMcpHandler, McpServer as McpServer2 } from '@modelcontextprotocol/server'
 import { drive, info, overStdio, pathOf, save, upstream } from '../gateway.ts'
 import { isAlive, until } from '../support.ts'
 
@@ -204,6 +206,37 @@ describe('The installed gateway', () => {
     assert.deepEqual(await gateway.result(code), [16, 16, 16])
     assert.doesNotMatch(await gateway.description(), /locked is unavailable/)
     assert.doesNotMatch(description + gateway.said(), /tok-12345/)
+  })
+
+  it('follows a remote server of the 2026 revision, and fails a call whose connection breaks', async (t) => {
+    const names = ['cut']
+    let cuts = 0
+    const handler = createMcpHandler(
+      () => {
+        const modern = new McpServer2(info)
+        for (const name of names)
+          modern.registerTool(name, {}, async ({ mcpReq }) => {
+            if (name !== 'cut') return { content: [{ type: 'text', text: name }] }
+            cuts++
+            // Begins the answer's stream.
+            await mcpReq.notify({ method: 'notifications/progress', params: { progressToken: 0, progress: 1 } })
+            setTimeout(() => server.closeAllConnections(), 100)
+            return new Promise(() => {})
+          })
+        return modern
+      },
+      { legacy: 'reject' },
+    )
+    const { server, origin } = await listen(t, toNodeHandler(handler))
+    t.after(() => handler.close())
+    const gateway = await open(t, 'modern.json', { modern: { httpUrl: origin } })
+    assert.match(await gateway.error('modern.cut()'), /may or may not have taken effect/)
+    names.push('added')
+    await until(async () => {
+      handler.notify.toolsChanged()
+      return (await gateway.search('')).includes('added')
+    })
+    assert.deepEqual([await gateway.result('modern.added()'), cuts], ['added', 1])
   })
 
   it('reaches a child that speaks only the 2026 revision, and does not start itself without end', async (t) => {
