@@ -2,6 +2,7 @@
 import type { Earlier } from './call-approval.ts'
 import type { CallSpans } from './call-spans.ts'
 import type { Grant } from './options-read.ts'
+import type { Fault } from './shared-errors.ts'
 import type { CallMessage, Reply } from './shared-protocol.ts'
 import type { ToolCall } from './types.ts'
 
@@ -45,6 +46,8 @@ export interface CallServer {
   cancel?: (call: number) => void
   /** Hears of each large reply of its own, with a promise that the guest has taken it. */
   onLargeReply?: (taken: Promise<void>) => void
+  /** The fault that ends the turn, with what these calls know of its cause. */
+  explain?: (fault: Fault) => Fault
   close?: () => void
 }
 

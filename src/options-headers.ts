@@ -4,6 +4,7 @@ import { invalid } from './shared-errors.ts'
 
 /** Names are in lower case. */
 export type AddedHeaders = ReadonlyMap<string, string>
+export type Mask = <Data extends string | Uint8Array>(data: Data) => Data
 
 export const TOKEN: RegExp = /^[\w!#$%&'*+.^`|~-]+$/
 /** These describe the connection or choose the server behind it, which is not the program's to do. */
@@ -11,7 +12,7 @@ export const CONNECTION_HEADER: RegExp =
   /^(host|connection|keep-alive|content-length|transfer-encoding|te|trailer|upgrade|expect|http2-settings|proxy-.*)$/i
 export const SENDABLE: RegExp = /^[\t\x20-\x7e\x80-\xff]*$/
 /** Other headers, such as an API's version or an account's id, rightly turn up in answers. */
-const SECRET_NAME = /auth|token|key|secret|cookie|pass|session|signature|credential|jwt/
+const SECRET_NAME = /auth|token|key|secret|cookie|pass|session|signature|credential|jwt/i
 /** A shorter text turns up in answers by chance. */
 const SHORTEST_SECRET = 8
 
@@ -44,7 +45,7 @@ function secretsIn([name, value]: [string, string]): string[] {
 }
 
 /** Overwrites each credential that a server has repeated with as many asterisks. Bytes are changed in place. */
-export function createMask(...all: AddedHeaders[]): <Data extends string | Uint8Array>(data: Data) => Data {
+export function createMask(...all: AddedHeaders[]): Mask {
   const spellings = all
     .flatMap((headers) => [...headers].flatMap(secretsIn))
     .filter((secret) => secret.length >= SHORTEST_SECRET)

@@ -1,9 +1,10 @@
 // Turns the `outbound` option into what performs a program's requests.
 import { type BodyReader, createBodyReader } from './http-body.ts'
 import { readRequestWire, responseToWire } from './http-wire.ts'
+import { watchDownloads } from './outbound-endless.ts'
 import type { NativeFetch } from './outbound-native.ts'
 import { type HostPolicy, listedHosts, PUBLIC_ONLY } from './outbound-policy.ts'
-import { describeError, isFault } from './shared-errors.ts'
+import { describeError, type Fault, isFault } from './shared-errors.ts'
 import { OUTBOUND_DISABLED, type RequestWire, type ResponseWire } from './shared-http.ts'
 import type { RunOptions } from './types.ts'
 
@@ -13,6 +14,8 @@ export interface OutboundClient {
   perform: (request: unknown, signal: AbortSignal) => Promise<ResponseWire>
   /** Pauses large downloads, so that finished ones do not pile up behind a slower worker. */
   holdUntil?: (sent: Promise<unknown>) => void
+  /** Adds to a timeout that it came in the middle of a response, if it did. */
+  explain?: (fault: Fault) => Fault
   /** Closes the connections kept for reuse. */
   release?: () => void
 }
@@ -29,16 +32,18 @@ const DISABLED: Outbound = { mode: 'none', open: () => ({ perform: () => Promise
 /** Every failure but a limit's is a `TypeError`, as the standard has it. */
 function guard(send: Send, limit: number): OutboundClient {
   const { read, holdUntil } = createBodyReader('The outbound response', limit)
+  const { watch, explain } = watchDownloads(read)
   const perform: OutboundClient['perform'] = async (request, signal) => {
     try {
-      return await send(readRequestWire(request), read, signal)
+      const wire = readRequestWire(request)
+      return await send(wire, watch(wire.url), signal)
     } catch (error) {
       if (isFault(error)) throw error
       const info = describeError(error)
       throw { ...info, name: 'TypeError', code: info.code === 'PAYLOAD_TOO_LARGE' ? undefined : info.code }
     }
   }
-  return { perform, holdUntil }
+  return { perform, holdUntil, explain }
 }
 
 function overNetwork(policy: HostPolicy, limit: number): OutboundClient {

@@ -59,10 +59,13 @@ function networkError(error: unknown): unknown {
 
 export function createNativeFetch(policy: HostPolicy): NativeFetch {
   const { send, release } = createConnections(policy)
+  const { mask = (data) => data } = policy
 
   async function follow(request: RequestWire, read: BodyReader, signal: AbortSignal): Promise<ResponseWire> {
     for (let hop = firstHop(request), redirects = 0; ; redirects++) {
-      const response = await send(hop, signal)
+      // Added to a copy, so that the next hop never inherits them.
+      const sent = new Map([...hop.headers, ...(policy.headersFor?.(hop.url) ?? [])])
+      const response = await send({ ...hop, headers: sent }, signal)
       try {
         const { statusCode: status = 0, statusMessage: statusText = '' } = response
         const { location } = response.headers
@@ -77,7 +80,14 @@ export function createNativeFetch(policy: HostPolicy): NativeFetch {
         const { chunks, expand } = decodingOf(response, signal)
         const bytes = await read(chunks, statusText.length + sizeOfHeaders(headers), signal, expand)
         const body = hop.method === 'HEAD' || isNullBodyStatus(status) ? null : bytes
-        return { status, statusText, headers, body, url: hop.url.href, redirected: redirects > 0 }
+        return {
+          status,
+          statusText: mask(statusText),
+          headers: headers.map(([name, value]) => [name, mask(value)]),
+          body: body && mask(body),
+          url: mask(hop.url.href),
+          redirected: redirects > 0,
+        }
       } finally {
         // A response that was read to its end keeps its connection.
         response.destroy()

@@ -1,6 +1,7 @@
-// Which hosts and addresses a request may reach. Nothing here touches the network.
+// Which hosts and addresses a request may reach, and what is added to it for each. Nothing here touches the network.
 
-import { checkFields } from './options-rules.ts'
+import { type AddedHeaders, createMask, type Mask, readAddedHeaders } from './options-headers.ts'
+import { checkFields, isRecord, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
 
 /** A host as the URL parser writes it, so that every spelling of an address reads the same. */
@@ -14,6 +15,10 @@ export interface HostPolicy {
   refusal: (endpoint: Endpoint) => string | undefined
   /** Whether the endpoint may be reached at this address, which is not a public one. */
   allowsPrivate: (endpoint: Endpoint, address: string) => boolean
+  /** The caller's headers for this URL. Throws if they cannot be sent there. */
+  headersFor?: (url: URL) => [string, string][]
+  /** Hides them in what a server answers. */
+  mask?: Mask
 }
 
 interface Entry {
@@ -48,16 +53,54 @@ export const endpointOf = ({ hostname, port, protocol }: URL): Endpoint => ({
   port: Number(port || (protocol === 'https:' ? 443 : 80)),
 })
 
-function readEntry(text: unknown, index: number): Entry {
+function parseEntry(text: unknown): Entry | undefined {
   const [, star, name, port] = (typeof text === 'string' && ENTRY.exec(text)) || []
   const host = name && canonicalHost(name)
   const ports = port ? [Number(port)] : [80, 443]
   const wellFormed = host && (literalAddress(host) ? !star : /^[\w-]+(\.[\w-]+)*$/.test(host))
-  if (wellFormed && ports.every((each) => each > 0 && each < 65_536)) return { host, wildcard: Boolean(star), ports }
+  return wellFormed && ports.every((each) => each > 0 && each < 65_536)
+    ? { host, wildcard: Boolean(star), ports }
+    : undefined
+}
+
+function readEntry(text: unknown, index: number): Entry {
+  const entry = parseEntry(text)
+  if (entry) return entry
   const got = typeof text === 'string' ? JSON.stringify(text.slice(0, 80)) : typeof text
   throw invalid(
     `The option outbound.hosts[${index}] must be a host with no scheme or path, such as 'api.example.com', '*.example.com' or '127.0.0.1:8080', but got ${got}.`,
   )
+}
+
+const covers = (entry: Entry, host: string | undefined, port: number): boolean =>
+  entry.ports.includes(port) && (entry.wildcard ? Boolean(host?.endsWith(`.${entry.host}`)) : host === entry.host)
+
+function addedHeaders(given: unknown, entries: Entry[]): Pick<HostPolicy, 'headersFor' | 'mask'> {
+  const shape = "such as { 'api.example.com': { authorization: 'Bearer …' } }"
+  if (!isRecord(given) || given instanceof Headers)
+    throw invalid(`The option outbound.headers must have headers for each entry of hosts, ${shape}.`)
+  const listed = new Set(entries.map((entry) => JSON.stringify(entry)))
+  const added = Object.entries(given).map(([key, headers]): [Entry, AddedHeaders] => {
+    const entry = parseEntry(key)
+    const what = `The option outbound.headers[${JSON.stringify(key.slice(0, 80))}]`
+    if (!entry || !listed.has(JSON.stringify(entry)))
+      throw invalid(`${what} is not an entry of outbound.hosts. Each key must be one, ${shape}.`)
+    return [entry, readAddedHeaders(headers, what)]
+  })
+  // The narrowest entry comes last, so that its headers win.
+  added.sort(
+    ([a], [b]) => +b.wildcard - +a.wildcard || a.host.length - b.host.length || b.ports.length - a.ports.length,
+  )
+
+  function headersFor(url: URL): [string, string][] {
+    const { host, port } = endpointOf(url)
+    const headers = added.flatMap(([entry, each]) => (covers(entry, host, port) ? [...each] : []))
+    // Or a program could have them sent in the clear to a host that is listed for https alone.
+    if (headers.length > 0 && port === 443 && url.protocol === 'http:') throw new Error(`${host}:443 is for https only`)
+    return headers
+  }
+
+  return { headersFor, mask: createMask(...added.map(([, headers]) => headers)) }
 }
 
 export const PUBLIC_ONLY: HostPolicy = {
@@ -66,16 +109,18 @@ export const PUBLIC_ONLY: HostPolicy = {
 }
 
 /** Throws an `invalid` fault. Later changes to the list change nothing. */
-export function listedHosts(setting: { hosts: readonly string[] }): HostPolicy {
-  const { hosts } = checkFields(setting, { hosts: [Array.isArray, 'an array of hosts'] }, 'outbound option')
+export function listedHosts(setting: { hosts: readonly string[]; headers?: unknown }): HostPolicy {
+  // A rule would quote what it refuses, and these may be credentials.
+  const { hosts, headers } = checkFields(
+    setting,
+    { hosts: [Array.isArray, 'an array of hosts'], headers: rule.anything },
+    'outbound option',
+  )
   if (!hosts) throw invalid("The option outbound needs hosts, such as { hosts: ['api.example.com'] }.")
   const entries = Array.from(hosts, readEntry)
-  const lists = (host: string | undefined, port: number): boolean =>
-    entries.some(
-      (entry) =>
-        entry.ports.includes(port) && (entry.wildcard ? host?.endsWith(`.${entry.host}`) : host === entry.host),
-    )
+  const lists = (host: string | undefined, port: number): boolean => entries.some((entry) => covers(entry, host, port))
   return {
+    ...(headers !== undefined && addedHeaders(headers, entries)),
     refusal: ({ host, port }) => (lists(host, port) ? undefined : `${host}:${port} is not among the allowed hosts`),
     allowsPrivate: ({ host, port }, address) =>
       host === 'localhost' || lists(canonicalHost(address.includes(':') ? `[${address}]` : address), port),

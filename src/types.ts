@@ -210,7 +210,11 @@ export interface RunOptions {
   outbound?:
     | null
     | 'native'
-    | { hosts: readonly string[] }
+    | {
+        hosts: readonly string[]
+        /** By entry of `hosts`: headers for each request to it, which replace the program's own and are kept from it. */
+        headers?: Record<string, Record<string, string>> | undefined
+      }
     | ((request: Request) => Response | Promise<Response>)
     | undefined
   /** Milliseconds on the run clock. Default: 60,000. */

@@ -1,0 +1,126 @@
+import assert from 'node:assert/strict'
+import { describe, it } from 'node:test'
+import { inspect } from 'node:util'
+import { codeTool, createSandbox } from '../src/index.ts'
+import { listedHosts } from '../src/outbound-policy.ts'
+import { listen } from './loopback.ts'
+import { useSandbox, withTools } from './support.ts'
+
+const SECRET = 'sk_0123456789'
+const credentials = { Authorization: `Bearer ${SECRET}`, 'x-api-key': SECRET }
+
+describe('outbound.headers', () => {
+  const { sandbox, result, failure } = useSandbox()
+
+  it("go to their own entry on every hop, in place of the program's, and to no other", async (t) => {
+    const redirect = (response, location) => response.writeHead(302, { location }).end()
+    const other = await listen(t, (_, response) => redirect(response, `${api.url}/back`))
+    const api = await listen(t, ({ url }, response) => (url === '/' ? redirect(response, other.url) : response.end()))
+    const outbound = { hosts: [api.host, other.host], headers: { [api.host]: credentials } }
+    await result(`await fetch('${api.url}', { headers: { AUTHORIZATION: 'mine', 'X-Api-Key': 'mine' } }); 0`, {
+      outbound,
+    })
+    const seen = ({ requests }) => requests.map(({ headers }) => [headers.authorization, headers['x-api-key']])
+    assert.deepEqual(seen(api), [Object.values(credentials), Object.values(credentials)])
+    assert.deepEqual(seen(other), [[undefined, 'mine']])
+  })
+
+  it('are in nothing that a program, a model, an observer or a store is given, even if the server repeats them', async (t) => {
+    const api = await listen(t, ({ url, headers }, response) =>
+      url === '/'
+        ? response.writeHead(302, { location: `/${headers['x-api-key']}` }).end()
+        : response
+            .writeHead(401, headers['x-api-key'], { 'x-seen': headers.authorization })
+            .end(`No ${headers['x-api-key']}!`),
+    )
+    const heard = []
+    const entries = []
+    const hear = (event) => heard.push(event)
+    await using stored = createSandbox({
+      outbound: { hosts: [api.host], headers: { [api.host]: credentials } },
+      store: {
+        read: async () => entries,
+        append: async (_id, _at, entry) => entries.push(entry) > 0,
+        delete: async () => {},
+      },
+      ...withTools({ pay() {} }, { approve: () => 'suspend', onLog: hear, onToolCall: hear, onExecutionSettled: hear }),
+    })
+    const tool = codeTool({ sandbox: stored })
+    const { text, outcome } = await tool.run({
+      code: `const request = new Request('${api.url}'), response = await fetch(request)
+             console.log(await response.text(), response.url, response.statusText, [...response.headers], [...request.headers])
+             await tools.pay()`,
+    })
+    assert.match(outcome.logs[0].text, /^No \*{13}! /)
+    assert.match(Buffer.concat(entries).toString(), /No \*{13}!/)
+    assert.doesNotMatch(
+      inspect([tool.description, text, outcome, heard], { depth: null }) + Buffer.concat(entries),
+      /sk_0/,
+    )
+  })
+
+  it('come from each entry that covers the host, the narrowest winning, and never in the clear to port 443', () => {
+    const headers = {
+      'API.eu.example.test:443': { a: 'port' },
+      'api.eu.example.test': { a: 'name', b: 'name' },
+      '*.eu.example.test': { b: 'eu', c: 'eu' },
+      '*.example.test': { c: 'all', d: 'all' },
+    }
+    const { headersFor } = listedHosts({
+      hosts: [...Object.keys(headers).map((key) => key.toLowerCase()), 'example.test'],
+      headers,
+    })
+    const sentTo = (url) => Object.fromEntries(headersFor(new URL(url)))
+    assert.deepEqual(sentTo('https://api.eu.example.test./'), { a: 'port', b: 'name', c: 'eu', d: 'all' })
+    assert.deepEqual(sentTo('https://xeu.example.test/'), { c: 'all', d: 'all' })
+    assert.deepEqual(sentTo('https://example.test/'), {})
+    assert.throws(() => sentTo('http://api.eu.example.test:443/'), /is for https only/)
+  })
+
+  it('are refused with the reason, which quotes no value', async () => {
+    for (const [headers, message] of [
+      [SECRET, /must have headers for each entry of hosts/],
+      [new Headers(credentials), /must have headers for each entry of hosts/],
+      [credentials, /\["Authorization"\] is not an entry of outbound\.hosts/],
+      [{ 'a.test:8080': credentials }, /\["a\.test:8080"\] is not an entry of outbound\.hosts/],
+      [{ 'a.test': SECRET }, /\["a\.test"\] must be an object of headers/],
+      [{ 'a.test': { [`key: ${SECRET}`]: '' } }, /has a name that no header can have/],
+      [{ 'a.test': { key: `${SECRET}\r\nx: y` } }, /gives key a line break/],
+      [{ 'a.test': { key: undefined } }, /must give key a string, but got undefined/],
+      [{ 'a.test': { key: SECRET, Key: SECRET } }, /has Key twice/],
+      [{ 'a.test': { Host: SECRET } }, /cannot set Host/],
+    ]) {
+      const options = { outbound: { hosts: ['a.test'], headers } }
+      const { code, error } = await failure('1', options)
+      assert.equal(code, 'INVALID_REQUEST')
+      assert.match(error, message)
+      assert.doesNotMatch(error, /sk_0/)
+      assert.throws(() => createSandbox(options), { message })
+    }
+    assert.equal(sandbox.stats().running, 0)
+  })
+})
+
+describe('A fetch that times out', () => {
+  const { failure } = useSandbox()
+  const FACT = /The response from http:\/\/[\d.:]+\/events had begun but not ended, and may be endless\./
+
+  it('says so if its response has begun and does not end, whichever bound it meets', async (t) => {
+    const server = await listen(t, ({ url }, response) => url === '/silent' || response.write('data: 1\n\n'))
+    const outbound = { hosts: [server.host] }
+    const url = `'${server.url}/events?key=1'`
+    const [counted, wall, own, silent] = await Promise.all([
+      failure(`await fetch(${url})`, { outbound, timeout: 1500 }),
+      failure(`await fetch(${url})`, { outbound: () => new Response(new ReadableStream()), wallTimeout: 3000 }),
+      failure(`await fetch(${url}, { signal: AbortSignal.timeout(1500) })`, { outbound }),
+      failure(`await fetch('${server.url}/silent')`, { outbound, timeout: 1500 }),
+    ])
+    assert.deepEqual(
+      [counted, wall, own, silent].map(({ code }) => code),
+      ['TIMEOUT', 'TIMEOUT', 'THROWN', 'TIMEOUT'],
+    )
+    for (const text of [counted.error, wall.error, own.hint]) assert.match(text, FACT)
+    for (const { hint } of [counted, wall, own]) assert.match(hint, /cannot read a stream that stays open/)
+    assert.doesNotMatch(`${silent.error} ${silent.hint}`, /endless|stream/)
+  })
+})
