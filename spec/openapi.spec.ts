@@ -213,8 +213,13 @@ describe("A request's body", () => {
     const schema = { allOf: [{ properties: { photo: file, notes: { type: 'array', items: file } } }] }
     const { type, body } = await sent(
       t,
-      { 'multipart/form-data': { schema, encoding: { photo: { contentType: 'image/png' } } } },
-      "{ photo: new Uint8Array([0, 255]), notes: ['one', { data: 'two', filename: 'b.md', type: 'text/markdown' }], n: 1, meta: { a: 1 } }",
+      {
+        'multipart/form-data': {
+          schema,
+          encoding: { photo: { contentType: 'image/png' }, link: { style: 'deepObject' } },
+        },
+      },
+      "{ photo: new Uint8Array([0, 255]), notes: ['one', { data: 'two', filename: 'b.md', type: 'text/markdown' }], n: 1, meta: { a: 1 }, link: { to: 'a+b' } }",
     )
     const parts = [...(await new Response(body, { headers: { 'content-type': type } }).formData())].map(
       async ([name, part]) =>
@@ -228,6 +233,7 @@ describe("A request's body", () => {
       ['notes', 'b.md', 'text/markdown', 'two'],
       ['n', '1'],
       ['meta', '{"a":1}'],
+      ['link[to]', 'a+b'],
     ])
   })
 
@@ -390,6 +396,14 @@ describe("An API's credentials", () => {
       (await run('await api.get({ status: 401 })', api.granted)).error,
       /401 Unauthorized: \["\*+","2022-11-28"\]$/,
     )
+  })
+
+  it("are masked too when they are in the baseUrl's query", async (t) => {
+    const server = await listen(t, ({ url }, response) => answer(response, 404, 'text/plain', `No ${url}`))
+    const api = openApiProvider('api', documentOf(getting('/me')), {
+      baseUrl: `${server.url}?${new URLSearchParams({ apiKey: SECRET })}`,
+    })
+    assert.match((await run('await api.get()', { providers: [api] })).error, /No \/me\?apiKey=\*+$/)
   })
 
   it('follow a redirect within the origin, and never one that leaves it, even to come back', async (t) => {

@@ -16,6 +16,8 @@ const isRaw = (value: unknown): value is ArrayBuffer | string => typeof value ==
 /** A range such as `image/*`, or a list, is no type to send. */
 const exactType = (type: unknown): string => (/[*,]/.test(textOf(type)) ? '' : textOf(type))
 
+const hasStyle = (encoding: Fields): boolean => ['style', 'explode', 'allowReserved'].some((key) => key in encoding)
+
 function formFields(value: unknown): [string, unknown][] {
   if (value instanceof Map) return formFields(Object.fromEntries(value))
   if (fieldsOf(value) !== value || isBytes(value) || value instanceof Set)
@@ -26,7 +28,7 @@ function formFields(value: unknown): [string, unknown][] {
 function formText(value: unknown, { encoding }: Media): string {
   const pairs = formFields(value).flatMap(([name, given]) => {
     const { contentType, ...style } = fieldsOf(encoding[name])
-    if (['style', 'explode', 'allowReserved'].some((key) => key in style)) return pairsOf(name, given, style)
+    if (hasStyle(style)) return pairsOf(name, given, style)
     // Without a style, an object is JSON.
     const plain = plainJson(given)
     return pairsOf(name, given, {
@@ -52,8 +54,13 @@ function takesFile(document: Fields, form: unknown, name: string): boolean {
 function multipart(document: Fields, value: unknown, { schema, encoding }: Media): FormData {
   const form = new FormData()
   for (const [name, given] of formFields(value)) {
-    const declared = exactType(fieldsOf(encoding[name]).contentType)
+    const style = fieldsOf(encoding[name])
+    const declared = exactType(style.contentType)
     const isFile = takesFile(document, schema, name)
+    if (hasStyle(style) && !isFile && ![given].flat().some(isBytes)) {
+      for (const pair of new URLSearchParams(pairsOf(name, given, style).join('&'))) form.append(...pair)
+      continue
+    }
     const isJson = !isFile && /[/+]json/i.test(declared)
     for (const part of !isJson && (Array.isArray(given) || given instanceof Set) ? given : [given]) {
       const { data, filename, type } = isRaw(part) ? ({ data: part } as Fields) : fieldsOf(part)

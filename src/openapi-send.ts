@@ -2,6 +2,7 @@
 import { type AddedHeaders, createMask, payloadLimitOf, tooLarge } from './agent-http.ts'
 import { parseJson } from './agent-json.ts'
 import type { ToolContext } from './index.ts'
+import type { Operation } from './openapi-operations.ts'
 import type { ApiRequest } from './openapi-request.ts'
 
 const MAX_REDIRECTS = 20
@@ -91,15 +92,16 @@ function parseBody(bytes: Uint8Array, type: string): unknown {
   }
 }
 
-/** `label` names the operation in an error. */
 export async function send(
   request: ApiRequest,
   added: AddedHeaders,
-  label: string,
+  { method, path, server }: Operation,
   context: ToolContext,
 ): Promise<unknown> {
   const limit = payloadLimitOf(context)
-  const mask = createMask(added)
+  const label = `${method} ${path}`
+  // Some APIs take their key in the query, and so in `baseUrl`.
+  const mask = createMask(added, new Map(server.searchParams))
   // `fetch` is slow to let go of a signal, and the run's own serves all of its calls.
   const signal = AbortSignal.any([context.signal])
   let response: Response

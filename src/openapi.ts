@@ -59,7 +59,7 @@ function createProvider(name: string, given: unknown, options: { baseUrl?: unkno
       const context = toolContext()
       const added = fresh ? await askFor(fresh) : fixed
       const request = writeRequest(document, operation, input, suppliedBy(added))
-      if (!Array.isArray(request)) return send(request, added, `${operation.method} ${operation.path}`, context)
+      if (!Array.isArray(request)) return send(request, added, operation, context)
       const message = `Invalid input for ${context.provider}.${context.tool}: ${request.join('; ')}`
       throw Object.assign(new Error(message), { name: 'ToolInputError' })
     }
