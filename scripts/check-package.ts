@@ -1,7 +1,7 @@
 // Uses the package as a stranger would, in empty projects outside the checkout: installed, bundled and vendored.
 import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { delimiter, dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
@@ -65,6 +65,12 @@ export async function step(runId = '', callId = '') {
   console.log(suspended ? [suspended.runId, suspended.pending[0].callId].join(' ') : (error ?? result))
   await sandbox.close()
 }`
+const OPENAPI = `import { createSandbox } from 'isolet'
+import { openApiProvider } from 'isolet/openapi'
+globalThis.fetch = async (url) => Response.json(new URL(String(url)).pathname)
+const document = { openapi: '3.1.0', paths: { '/pets/{id}': { get: { operationId: 'pet' } } } }
+const providers = [openApiProvider('shop', document, { baseUrl: 'http://127.0.0.1:1' })]
+createSandbox({ providers }).execute({ code: 'shop.pet({ id: 7 })' }).then(({ result, error }) => console.log(error ?? result))`
 const tsconfig = (compilerOptions: object, include: string[]): string =>
   JSON.stringify({ compilerOptions: { strict: true, target: 'es2022', ...compilerOptions }, include })
 
@@ -108,6 +114,9 @@ function checkCommand(app: string, origin: string): void {
 
 function checkInstalled(tarball: string): void {
   const app = project('installed', 24, tarball)
+  check('every link of the installed README and guides resolves', () =>
+    assert.deepEqual(deadLinks(join(app, 'node_modules/isolet')), []),
+  )
   const asCommonJs = example.replace(/^import (\{.*\}) from ('.*')$/gm, 'const $1 = require($2)')
   write(app, { 'main.cjs': `(async () => {\n${asCommonJs}})()`, 'error.js': ERROR_ONLY, 'main.ts': example })
   const bundle = (entry: string, ...flags: string[]): string =>
@@ -137,6 +146,8 @@ function checkInstalled(tarball: string): void {
     assert.match(run(app, 24, 'node_modules/.bin/isolet', 'worker', '--help'), /^Usage: isolet worker/)
     assert.equal(run(app, 24, 'node', '-p', "typeof require('isolet/nats').natsWorkers"), 'function\n')
   })
+  write(app, { 'api.ts': OPENAPI })
+  check('isolet/openapi calls an API', () => assert.equal(run(app, 24, 'node', 'api.ts'), '/pets/7\n'))
   for (const [format, file] of [
     ['esm', 'out/whole.js'],
     ['cjs', 'out/whole.cjs'],
@@ -210,6 +221,50 @@ function checkAiSdk(tarball: string, major: number): void {
   check(`its tool runs with AI SDK ${major}`, () => assert.equal(run(app, 24, 'node', 'main.js'), '42\n'))
 }
 
+/** A guide's first block in this language. */
+const blockOf = (guide: string, language: string): string =>
+  readFileSync(join(root, 'docs-site/guides', guide), 'utf8')
+    .split(`\`\`\`${language}\n`)[1]
+    ?.split('```')[0] ?? ''
+
+/** Follows Getting started, then the Dockerfile's steps in a folder that has nothing but the build's context. */
+function checkContainer(): void {
+  const app = project('context', 26)
+  run(app, 26, 'sh', '-ec', blockOf('getting-started.md', 'sh').replace('/path/to/isolet', '"$0"'), root)
+  write(app, { 'server.js': example })
+  const image = join(scratch, 'image/app')
+  cpSync(app, image, { recursive: true, filter: (path) => path !== join(app, 'node_modules') })
+  rmSync(app, { recursive: true })
+  const step = (name: string): string =>
+    new RegExp(`^${name} (.*)`, 'm').exec(blockOf('deploying.md', 'dockerfile'))?.[1] ?? ''
+  check("the Dockerfile's steps run the example", () => {
+    assert.equal(step('COPY'), '. .')
+    run(image, 26, 'sh', '-ec', step('RUN'))
+    prints(image, 26, ...(JSON.parse(step('CMD')) as [string, ...string[]]))
+  })
+}
+
+function deadLinks(folder: string): string[] {
+  const pages = readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((name) =>
+    /^(?!node_modules).*\.md$/.test(name),
+  )
+  assert.ok(pages.includes('README.md'))
+  const anchorsIn = (file: string): string[] =>
+    [...readFileSync(file, 'utf8').matchAll(/^#+ (.*)/gm)].map(([, title = '']) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    )
+  return pages.flatMap((page) => {
+    const prose = readFileSync(join(folder, page), 'utf8').replace(/```[\s\S]*?```|`[^`\n]*`/g, '')
+    return [...prose.matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].flatMap(([link, path, anchor]) => {
+      const target = path ? join(folder, dirname(page), path) : join(folder, page)
+      return existsSync(target) && (!anchor || anchorsIn(target).includes(anchor)) ? [] : `${page}: ${link}`
+    })
+  })
+}
+
 function checkGit(): void {
   // A repository of the working tree, so that what is checked need not be committed yet.
   const copy = join(scratch, 'repository')
@@ -280,6 +335,7 @@ try {
   checkInstalled(tarball)
   for (const major of [6, 7]) checkAiSdk(tarball, major)
   checkVendored(tarball)
+  checkContainer()
   checkGit()
   console.log(`${passed} passed, 0 failed`)
 } finally {
