@@ -1,4 +1,5 @@
 // A REST API as a server behind the gateway.
+import { parse as parseYaml } from 'yaml'
 import type { Api } from './cli-mcp-config-entry.ts'
 import { readText } from './cli-mcp-config-file.ts'
 import type { Provider } from './index.ts'
@@ -8,9 +9,7 @@ async function readDocument(file: string): Promise<object> {
   const text = readText(file)
   try {
     // YAML would read JSON too, but takes many seconds over a large API.
-    return /\.json$/i.test(file)
-      ? JSON.parse(text)
-      : (await import('yaml')).parse(text, { merge: true, maxAliasCount: -1 })
+    return /\.json$/i.test(file) ? JSON.parse(text) : parseYaml(text, { merge: true, maxAliasCount: -1 })
   } catch (error) {
     throw new Error(`Could not read ${file}: ${(error as Error).message.split('\n')[0]}`)
   }
