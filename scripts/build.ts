@@ -45,13 +45,16 @@ if (!Bun.argv.includes('--runtime')) {
     metafile: true,
     plugins: [quickBuiltins],
   })
-  // One file, acorn included, since every file a worker loads adds to its start.
+  // One file, acorn included, and CommonJS, since every file and loader that a worker needs adds to its start.
   const worker = await build({
     ...common,
     entryPoints: ['src/sandbox-worker.ts'],
+    format: 'cjs',
+    outExtension: { '.js': '.cjs' },
+    define: { 'import.meta.url': '__filename' },
+    banner: { js: '"use strict";' },
     minify: true,
     metafile: true,
-    plugins: [quickBuiltins],
   })
   const inputs = [library, worker].flatMap(({ metafile }) => Object.keys(metafile.inputs))
   await Bun.write('dist/LICENSES.txt', await licenceNotices(inputs))

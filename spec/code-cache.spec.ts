@@ -1,7 +1,10 @@
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
 import ivm from 'isolated-vm'
+import { compileAhead } from '../src/engine-ahead.ts'
 import { compileCached } from '../src/engine-code-cache.ts'
+import { inBothModes } from './support.ts'
 
 describe('The code cache', () => {
   /** The script's value, and whether a blob was offered for it. `swap` stands in for that blob. */
@@ -53,5 +56,36 @@ describe('The code cache', () => {
         ['d', false],
       ],
     )
+  })
+})
+
+inBothModes('A large ES module that runs share', ({ result }) => {
+  const moduleOf = (tag) => `let count = 0; export const next = () => '${tag}' + ++count; // ${'x'.repeat(40_000)}`
+
+  it("starts afresh in each run, and is never another run's", async () => {
+    const seen = []
+    for (const tag of 'aaaabbba') {
+      seen.push(
+        await result(`import { next } from 'big'; [next(), next()].join()`, { modules: { big: moduleOf(tag) } }),
+      )
+      await sleep(20)
+    }
+    assert.deepEqual(
+      seen,
+      [...'aaaabbba'].map((tag) => `${tag}1,${tag}2`),
+    )
+  })
+})
+
+describe('A module that was compiled ahead', () => {
+  it('is handed out once, and only suits a run that was granted it', async () => {
+    const isolate = new ivm.Isolate()
+    const ahead = compileAhead(isolate, 128)
+    const module = { name: 'a', source: 'export default 1', text: 'export default 1' }
+    ahead.prepare([module])
+    const maps = [[['a', 'js', module.source]], [['a', 'js', 'export default 2']], [['a', 'text', module.source]], []]
+    assert.deepEqual(maps.map(ahead.isWithin), [true, false, false, false])
+    assert.notEqual(await ahead.compile(module), await ahead.compile(module))
+    isolate.dispose()
   })
 })

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict'
-import { it } from 'node:test'
+import { describe, it } from 'node:test'
 import { runInNewContext } from 'node:vm'
 import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
 // Model-written samples of the shapes that models send.
 import cases from './cases/programs.json' with { type: 'json' }
 import { F, FORMS, options } from './forms.ts'
-import { inBothModes } from './support.ts'
+import { inBothModes, useSandbox } from './support.ts'
 
 const SAVED_AS = {
   windows: (code) => `\uFEFF${code.replaceAll('\n', '\r\n')}\r\n`,
@@ -160,5 +160,22 @@ inBothModes('A program', ({ isolation, run, result, failure }) => {
       if (failed) assert.ok(error && ['SYNTAX_ERROR', 'THROWN', 'MODULE_NOT_FOUND'].includes(failed.code), error)
     })
     await fc.assert(property, { seed: 4, numRuns: 60 })
+  })
+})
+
+describe('A program of very many declarations', () => {
+  const { result, failure } = useSandbox({ isolation: 'inline' })
+  const declaring = (count, write) => Array.from({ length: count }, (_, i) => write(`v${i}`, i)).join('\n')
+
+  it('runs', async () => {
+    assert.equal(await result(`${declaring(30_000, (name, i) => `const ${name} = ${i}`)}\nv29999`), 29_999)
+  })
+
+  it('is still told of a name that it declares twice', async () => {
+    for (const write of [(name) => `let ${name}`, (name) => `var ${name}`, (name) => `function ${name}() {}`])
+      for (const again of ['v0', 'v199']) {
+        const { error, line } = await failure(`${declaring(200, write)}\nconst ${again} = 1`)
+        assert.deepEqual([line, /already been declared/.test(error)], [201, true])
+      }
   })
 })

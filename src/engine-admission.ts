@@ -1,5 +1,4 @@
 // Decides when a worker starts an execution, and keeps the messages behind it in order meanwhile.
-import { setImmediate as nextLoop } from 'node:timers/promises'
 import { loopIsStarved } from './engine-event-loop.ts'
 import type { Port } from './engine-execution.ts'
 import type { Engine } from './engine-server.ts'
@@ -13,7 +12,7 @@ export function guardAdmission(engine: Engine, send: Port['send']): Engine['rece
 
   async function startLater(message: StartMessage): Promise<void> {
     // Making an isolate blocks this thread. A burst of them must not keep it from its clocks and from the pings.
-    await nextLoop()
+    await new Promise(setImmediate)
     // A worker that looks free may still be running what its last program left behind, which could take this one down.
     if (!engine.hasOnlyLeftovers() || (await engine.stopLeftovers())) engine.receive(message)
     else send({ type: 'declined', id: message.id })

@@ -1,4 +1,5 @@
 // The run clock of one turn: wall time, except that while the caller serves a call only the isolate's own work counts.
+import { now } from './engine-event-loop.ts'
 import { MAX_DELAY } from './shared-limits.ts'
 
 /** A paused clock is looked at no more often than this, in ms, which is also the most it can fire late. */
@@ -19,10 +20,10 @@ export interface Clock {
 export function createClock(bound: number, working: () => number, onExpiry: () => void): Clock {
   const waits = new Set<number>()
   let closed = 0
-  let segmentStart = performance.now()
+  let segmentStart = now()
   let timer: NodeJS.Timeout | undefined
 
-  const read = (): number => (waits.size > 0 ? working() : performance.now())
+  const read = (): number => (waits.size > 0 ? working() : now())
   const spent = (): number => closed + read() - segmentStart
 
   function enterWait(call: number): void {
@@ -36,7 +37,7 @@ export function createClock(bound: number, working: () => number, onExpiry: () =
   function leaveWait(call: number): void {
     if (waits.size === 1 && waits.has(call)) {
       closed = spent()
-      segmentStart = performance.now()
+      segmentStart = now()
     }
     waits.delete(call)
   }

@@ -1,6 +1,8 @@
 // Answers one execution's calls of `crypto.subtle`, which the guest sends one at a time.
+
 import { createCryptoBridge } from './engine-crypto.ts'
 import { repeatableSubtle } from './engine-crypto-replay.ts'
+import { now } from './engine-event-loop.ts'
 import type { Inbox } from './engine-inbox.ts'
 import type { Trace } from './engine-trace.ts'
 import type { Posts, Takes } from './shared-bridge.ts'
@@ -33,7 +35,7 @@ export function createCryptoCalls(inbox: Inbox, trace: Trace): CryptoCalls {
     await new Promise((resolve) => setImmediate(resolve))
     if (stopped) return
     bridge ??= createCryptoBridge()
-    const began = performance.now()
+    const began = now()
     // A program that asks something else in a replay must not be given the old answer.
     const question = (): string => `crypto ${call} ${digest(packet)}`
     try {
@@ -45,7 +47,7 @@ export function createCryptoCalls(inbox: Inbox, trace: Trace): CryptoCalls {
     } catch (error) {
       inbox.tell('reply', { call, form: 'thrown', text: JSON.stringify(describeError(error)), bytes: undefined })
     }
-    worked += performance.now() - began
+    worked += now() - began
   }
 
   return {

@@ -4,12 +4,15 @@
 /** In ms. */
 const LONGEST_STREAK = 5
 
+/** In ms. `performance` would add a dozen of Node's modules to a worker's start. */
+export const now = (): number => process.uptime() * 1000
+
 let streakStart: number | undefined
 
 /** Whether guests have been served for so long that they must wait for the event loop to run. */
 export function loopIsStarved(): boolean {
-  if (streakStart !== undefined) return performance.now() - streakStart > LONGEST_STREAK
-  streakStart = performance.now()
+  if (streakStart !== undefined) return now() - streakStart > LONGEST_STREAK
+  streakStart = now()
   setImmediate(() => {
     streakStart = undefined
   })

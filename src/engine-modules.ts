@@ -128,9 +128,10 @@ export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], r
       const facade = `const all=__isolet.exportsOf(${quote(name)},${quote(kind)});export default all;${named}`
       return isolate.compileModule(facade, { filename: 'isolet:facade' })
     }
-    const text = await scriptText(guest, (entries.get(name) as Entry).source, allowance)
+    const { source } = entries.get(name) as Entry
+    const text = await scriptText(guest, source, allowance)
     const complete = text.includes(IMPORT_CALL) ? `${text}\n${importCall(name)}` : text
-    return isolate.compileModule(complete, { filename: `./${name}` }).catch((error) => {
+    return guest.ahead.compile({ name, source, text: complete }).catch((error) => {
       throw fault('SYNTAX_ERROR', `Syntax error in module '${name}': ${describeError(error).message}`)
     })
   }

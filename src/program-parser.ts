@@ -45,6 +45,8 @@ interface Internals {
   start: number
   inFunction: boolean
   currentVarScope(): { flags: number }
+  currentScope(): Record<'var' | 'lexical' | 'functions', string[]>
+  declareName(name: string, kind: number, pos: number): void
   parseIdent(liberal?: boolean): Identifier
   parse(): Program
   startNode(): Node
@@ -82,6 +84,17 @@ function endsTypeArguments({ operator, left, right }: BinaryExpression, text: st
   return left.type === 'BinaryExpression' ? left.operator === '<' : left.type === 'Literal' && text[left.end] === '>'
 }
 
+/** acorn searches a scope's lists for each name that it declares, which takes quadratic time in a long one. */
+function indexIfLong(names: string[]): void {
+  if (names.length < 64 || Object.hasOwn(names, 'indexOf')) return
+  const places = new Map<string, number>()
+  let indexed = 0
+  names.indexOf = (name) => {
+    for (; indexed < names.length; indexed++) places.set(names[indexed] as string, indexed)
+    return places.get(name) ?? -1
+  }
+}
+
 /** A refusal of our own, in the shape of acorn's. */
 export const mistake = (message: string, pos: number): Error => Object.assign(new SyntaxError(message), { pos })
 
@@ -111,6 +124,14 @@ function surveyWith(text: string, options: Options, withNames = false): Survey {
       topLevel && (text[start] === '{' ? isFinalObject(text, start) : matchesAt(ANONYMOUS_FUNCTION, text, start))
     if (!expression) return base.parseStatement.call(parser, context, topLevel, exports)
     return parser.parseExpressionStatement(parser.startNode(), parser.parseExpression())
+  }
+
+  parser.declareName = (name, kind, pos) => {
+    const scope = parser.currentScope()
+    indexIfLong(scope.lexical)
+    indexIfLong(scope.var)
+    indexIfLong(scope.functions)
+    base.declareName.call(parser, name, kind, pos)
   }
 
   parser.parseExprAtom = (first, second, third) => {
