@@ -1,18 +1,11 @@
 // One connection to an MCP server, from its start to its loss.
-import {
-  Client,
-  ProtocolError,
-  ProtocolErrorCode,
-  SSEClientTransport,
-  SseError,
-  StreamableHTTPClientTransport,
-  type Transport,
-} from '@modelcontextprotocol/client'
+import { Client, ProtocolErrorCode } from '@modelcontextprotocol/client'
 import type { Server } from './cli-mcp-config.ts'
 import type { Launch, Remote } from './cli-mcp-config-entry.ts'
+import { checkRemote, failBrokenCalls, remoteOf, sayGoodbye, statusOf } from './cli-mcp-upstream-http.ts'
 import { childOf } from './cli-mcp-upstream-stdio.ts'
 import { followTools, type ServerTools } from './mcp-provider.ts'
-import { listTools, type McpClient } from './mcp-provider-client.ts'
+import type { McpClient } from './mcp-provider-client.ts'
 
 export interface Wanted {
   server: Server
@@ -34,10 +27,7 @@ type Failure = Error & { status?: number; code?: unknown }
 
 /** Long enough for `npx` to download a server. */
 const START_TIMEOUT = 120_000
-const GOODBYE_TIMEOUT = 1000
 const REASON_SHOWN = 500
-
-const statusOf = (error: Failure): number | undefined => (error instanceof SseError ? error.code : error.status)
 
 function reasonOf(error: Failure, hide: Server['hide']): string {
   const status = statusOf(error)
@@ -60,37 +50,20 @@ function nextWay(way: Way, error: Failure, source: Launch | Remote): Way | undef
   return way === 'http' ? 'http 2025' : undefined
 }
 
-/** HTTP has no end to hear of, so after an error the server is asked whether it still knows us. */
-async function checkRemote(client: Client, error: Error): Promise<void> {
-  // The transport would go on in a session that was never initialised.
-  if (error instanceof SseError) throw error
-  await listTools(client as McpClient).catch((failure) => {
-    if (!(failure instanceof ProtocolError) && statusOf(failure) !== 429) throw failure
-  })
-}
-
-function remoteOf({ url, headers }: Remote, way: Way): Transport {
-  const options = { requestInit: { headers } }
-  return way === 'sse' ? new SSEClientTransport(url, options) : new StreamableHTTPClientTransport(url, options)
-}
-
 async function connectBy(way: Way, wanted: Wanted, earlier?: Failure): Promise<Connection> {
   const { server, source, version, signal, onTools } = wanted
   signal.throwIfAborted()
   const mode = way === 'http' || way === 'stdio 2026' ? 'auto' : 'legacy'
   const client = new Client({ name: 'isolet', version }, { versionNegotiation: { mode } })
   const child = source.kind === 'command' ? childOf(source, server) : undefined
-  const transport = child?.transport ?? remoteOf(source as Remote, way)
+  const transport = child?.transport ?? remoteOf(source as Remote, way === 'sse')
   const { promise: lost, resolve: lose } = Promise.withResolvers<string>()
   const exited = (): string => `Its process ended.${child?.lastWords() ? ` It last wrote:\n${child.lastWords()}` : ''}`
   let checking = false
 
   async function close(): Promise<void> {
     client.onerror = () => {}
-    if (transport instanceof StreamableHTTPClientTransport) {
-      const late = new Promise((resolve) => setTimeout(resolve, GOODBYE_TIMEOUT).unref())
-      await Promise.race([transport.terminateSession().catch(() => {}), late])
-    }
+    await sayGoodbye(transport)
     await transport.close()
   }
 
@@ -100,6 +73,7 @@ async function connectBy(way: Way, wanted: Wanted, earlier?: Failure): Promise<C
   signal.addEventListener('abort', abort)
   async function start(): Promise<void> {
     await client.connect(transport, { timeout: 2 * START_TIMEOUT })
+    if (!child) failBrokenCalls(transport)
     client.onclose = () => lose(child ? exited() : 'It closed the connection.')
     client.onerror = (error) => {
       server.log(reasonOf(error, server.hide))

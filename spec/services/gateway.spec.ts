@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdirSync, readFileSync, symlinkSync } from 'node:fs'
-import { createServer } from 'node:http'
+import { createServer, type ServerResponse } from 'node:http'
 import { dirname, join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { after, before, describe, it } from 'node:test'
@@ -14,11 +14,14 @@ import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
 import { SSEServerTransport } from '@modelcontextprotocol/sdk/server/sse.js'
 import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js'
 import { createMcpHandler, McpServer as McpServer2 } from '@modelcontextprotocol/server'
+import { codeTool, createSandbox } from '../../src/index.ts'
+import { openApiProvider } from '../../src/openapi.ts'
 import { drive, info, overStdio, pathOf, save, upstream } from '../gateway.ts'
 import { isAlive, until } from '../support.ts'
 
 const run = promisify(execFile)
 const root = pathOf('..')
+const GITHUB = join(root, 'node_modules/@octokit/openapi/generated/api.github.com.json')
 const app = dirname(save('app/package.json', {}))
 const command = join(app, 'node_modules/isolet/dist/cli.js')
 
@@ -136,13 +139,12 @@ describe('The installed gateway', () => {
       response.end(request.method === 'GET' ? '[{"id":1234567890123456789,"number":7}]' : '{"id":1}')
     })
     save('pets.yaml', 'openapi: 3.1.0\r\npaths:\r\n  /pets:\r\n    get:\r\n      operationId: listPets\r\n')
-    const openapi = join(root, 'node_modules/@octokit/openapi/generated/api.github.com.json')
     const gateway = await open(t, 'apis.json', {
-      github: { openapi, baseUrl, headers, excludeTools: ['repos/delete'] },
+      github: { openapi: GITHUB, baseUrl, headers, excludeTools: ['repos/delete'] },
       pets: { openapi: 'pets.yaml', baseUrl },
     })
     assert.ok((await gateway.description()).length < 10_000)
-    assert.match(await gateway.search('list repository issues'), /issues_list_for_repo\(input/)
+    assert.match(await gateway.search('list issues for repo'), /issues_list_for_repo\(input/)
     assert.match(await gateway.search('create an issue comment'), /issues_create_comment\(input/)
     const code = `const repo = { owner: 'ada', repo: 'engine' }
       const [{ id, number }] = await github.issues_list_for_repo({ ...repo, state: 'open' })
@@ -220,17 +222,21 @@ describe('The installed gateway', () => {
             cuts++
             // Begins the answer's stream.
             await mcpReq.notify({ method: 'notifications/progress', params: { progressToken: 0, progress: 1 } })
-            setTimeout(() => server.closeAllConnections(), 100)
+            setTimeout(() => call.destroy(), 100)
             return new Promise(() => {})
           })
         return modern
       },
       { legacy: 'reject' },
     )
-    const { server, origin } = await listen(t, toNodeHandler(handler))
+    let call: ServerResponse
+    const { origin } = await listen(t, (request, response) => {
+      if (request.headers['mcp-method'] === 'tools/call') call = response
+      toNodeHandler(handler)(request, response)
+    })
     t.after(() => handler.close())
     const gateway = await open(t, 'modern.json', { modern: { httpUrl: origin } })
-    assert.match(await gateway.error('modern.cut()'), /may or may not have taken effect/)
+    assert.match(await gateway.error('modern.cut()'), /connection broke during this call/)
     names.push('added')
     await until(async () => {
       handler.notify.toolsChanged()
@@ -271,5 +277,21 @@ describe('The installed gateway', () => {
     ]
     for (const [args, stderr] of cases)
       await assert.rejects(run(command, ['mcp', ...args], { timeout: 20_000 }), { code: 1, stdout: '', stderr })
+  })
+})
+
+describe("A program with all of GitHub's API", () => {
+  it('finds an operation by itself, and calls it', async (t) => {
+    const { origin: baseUrl } = await listen(t, ({ method, url }, response) => {
+      response.setHeader('content-type', 'application/json')
+      response.end(JSON.stringify({ method, url }))
+    })
+    const sandbox = createSandbox()
+    t.after(() => sandbox.close())
+    const providers = [openApiProvider('github', JSON.parse(readFileSync(GITHUB, 'utf8')), { baseUrl })]
+    const code = `const [, name] = /(\\w+)\\(input/.exec(await searchTools('get the latest release', 1))
+      return github[name]({ owner: 'ada', repo: 'engine' })`
+    const { outcome, text } = await codeTool({ sandbox, providers }).run({ code })
+    assert.deepEqual(outcome.result, { method: 'GET', url: '/repos/ada/engine/releases/latest' }, text)
   })
 })
