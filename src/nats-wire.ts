@@ -13,13 +13,13 @@ import { PROTOCOL_VERSION } from './shared-protocol.ts'
  */
 export interface NatsConnection {
   readonly info?: { max_payload: number } | undefined
-  publish(subject: string, payload: Uint8Array, options: { reply: string }): void
-  subscribe(
+  publish: (subject: string, payload: Uint8Array, options: { reply: string }) => void
+  subscribe: (
     subject: string,
     options: { callback: (error: Error | null, message: { subject: string; data: Uint8Array }) => void },
-  ): { unsubscribe(): void }
-  status(): AsyncIterable<{ type: string; error?: Error }>
-  isClosed(): boolean
+  ) => { unsubscribe: () => void }
+  status: () => AsyncIterable<{ type: string; error?: Error }>
+  isClosed: () => boolean
 }
 
 export const DEFAULT_SUBJECT = 'isolet'
