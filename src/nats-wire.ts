@@ -12,13 +12,21 @@ import { PROTOCOL_VERSION } from './shared-protocol.ts'
  * ```
  */
 export interface NatsConnection {
+  /** What the broker says of itself, while connected. */
   readonly info?: { max_payload: number } | undefined
+  /** Sends a message. */
   publish: (subject: string, payload: Uint8Array, options: { reply: string }) => void
+  /** Hands each message on a subject to the callback. */
   subscribe: (
     subject: string,
     options: { callback: (error: Error | null, message: { subject: string; data: Uint8Array }) => void },
-  ) => { unsubscribe: () => void }
+  ) => {
+    /** Ends the subscription. */
+    unsubscribe: () => void
+  }
+  /** Tells of disconnections and refusals. */
   status: () => AsyncIterable<{ type: string; error?: Error }>
+  /** Whether it has ended for good. */
   isClosed: () => boolean
 }
 
