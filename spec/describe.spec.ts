@@ -214,6 +214,67 @@ describe('describeProviders', () => {
     )
   })
 
+  describe('with a schema that tools share', () => {
+    const address = (description = 'The street and the number of the house, as they are written on a letter') =>
+      object({ street: { type: 'string', description }, city: { type: 'string' }, country: { type: 'string' } })
+    const each = (make) => declare(Object.fromEntries(['a', 'b', 'c'].map((key) => [key, { execute, ...make(key) }])))
+    const using = ($defs) => ({ ...object({ to: { $ref: '#/$defs/Address' } }), $defs })
+
+    it('declares it once, whether by reference, as one object or as equal copies', () => {
+      const [one, $defs] = [address(), { Address: address(), Unreached: { const: 'unreached' } }]
+      const ways = [
+        () => using($defs),
+        () => structuredClone(using($defs)),
+        (key) => object({ to: one, [key]: true }),
+        (key) => object({ to: address(), [key]: true }),
+      ]
+      for (const way of ways) {
+        const text = each((key) => ({ inputSchema: way(key), outputSchema: way(key) }))
+        assert.deepEqual([text.match(/street: /g).length, text.includes('unreached')], [1, false])
+        compiles(text, 'api.c(null!).then(({ to }): string => to.city)')
+      }
+    })
+
+    it('declares equal copies of a cycle once', () => {
+      const text = each(() => ({
+        outputSchema: using({
+          Address: object({ owner: { $ref: '#/$defs/Person' } }),
+          Person: object({ age: { type: 'number' }, home: { $ref: '#/$defs/Address' } }),
+        }),
+      }))
+      assert.deepEqual(text.match(/^type \S+/gm), ['type api_Address', 'type api_Person'])
+      compiles(text, 'api.c().then(({ to }): number => to.owner.home.owner.age)')
+    })
+
+    it('keeps equal names apart when they differ, however deep', () => {
+      const Address = object({ zip: { $ref: '#/$defs/Zip' } })
+      const text = each((key) => ({
+        outputSchema: using({ Address, Zip: { type: key === 'b' ? 'number' : 'string' } }),
+      }))
+      assert.equal(text.match(/^type /gm).length, 4)
+      compiles(
+        text,
+        `api.a().then(({ to }): string => to.zip); api.b().then(({ to }): number => to.zip)
+        api.c().then(({ to }): string => to.zip)`,
+      )
+    })
+
+    it("resolves one object's references in each schema that holds it", () => {
+      const inner = object({ same: { $ref: '#/properties/own' } })
+      compiles(
+        each((key) => ({ outputSchema: object({ own: { const: key }, inner }) })),
+        `api.a().then(({ inner }): 'a' => inner.same); api.b().then(({ inner }): 'b' => inner.same)`,
+      )
+    })
+
+    it('brackets a shared union, and keeps control characters as text', () => {
+      const kind = { enum: [...'abcdef', '\x000\x00', '\x01'] }
+      const text = each(() => ({ outputSchema: object({ all: { items: kind, description: '\x000\x00 \x01 so' } }) }))
+      assert.match(text, /0 +so \*\/\n +all: \("a" .* "\\u00000\\u0000" \| "\\u0001"\)\[\]/)
+      compiles(text)
+    })
+  })
+
   it('widens a cycle that TypeScript cannot declare', () => {
     const $defs = { a: { anyOf: [{ type: 'string' }, { $ref: '#/$defs/b' }] }, b: { allOf: [{ $ref: '#/$defs/a' }] } }
     compiles(answering({ $ref: '#/$defs/a', $defs }))

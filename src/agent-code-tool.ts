@@ -1,5 +1,5 @@
 // Code mode as one tool, for any framework.
-import { describeProviders, PROGRAM_SCHEMA } from './agent-describe.ts'
+import { describeWithin, PROGRAM_SCHEMA } from './agent-describe.ts'
 import { type CodeToolOptions, readCodeToolOptions, type Setup } from './agent-options.ts'
 import { type Granted, KEEPING, listProviders, preamble } from './agent-prompt.ts'
 import { IMAGE_ROOM, render } from './agent-render.ts'
@@ -90,8 +90,9 @@ export function openCodeMode(setup: Setup, wording: Wording = {}): CodeMode {
   function describe(): string {
     const head = preamble(granted, [images, session ? KEEPING.always : withoutSession], outputLimit, instructions)
     if (providers.length === 0) return head
-    const whole = head.length < describeLimit && `${head}\n\nIts globals:\n\n${describeProviders(providers)}`
-    if (whole && whole.length <= describeLimit) return whole
+    const lead = `${head}\n\nIts globals:\n\n`
+    const declarations = describeWithin(providers, describeLimit - lead.length)
+    if (declarations !== undefined) return lead + declarations
     searchable = true
     return `${head}\n\n${howToFind(searchName(providers))}\nEach is a method of one of these globals:\n${listProviders(providers)}`
   }

@@ -1,20 +1,10 @@
 // What a model is told before it writes a program.
 
-import { block, comment, memberName, schemaType } from './agent-schema-types.ts'
-import { zodSchema } from './agent-zod.ts'
+import { catalogOf, keeper } from './agent-catalog.ts'
+import { type Chosen, declare, joined, layOutFully, readTypes, rootsOf, signaturesOf } from './agent-declare.ts'
 import { grantProviders } from './options-providers.ts'
 import { type Fault, toError } from './shared-errors.ts'
-import { toolAlias } from './shared-identifier.ts'
-import type { Provider, Tool, ToolDefinition } from './types.ts'
-
-type Side = 'input' | 'output'
-
-interface StandardSchema {
-  '~standard'?: { jsonSchema?: Record<Side, (options: object) => unknown> }
-}
-
-/** Characters for one schema: about 15,000 tokens, far past any written for a model to read. */
-const SCHEMA_ROOM = 60_000
+import type { Provider } from './types.ts'
 
 export const PROGRAM_SCHEMA = {
   type: 'object' as const,
@@ -23,78 +13,56 @@ export const PROGRAM_SCHEMA = {
   additionalProperties: false as const,
 }
 
-/** A JSON Schema as it is, or a Standard Schema's if it can give one. */
-export function jsonSchemaOf(schema: unknown, side: Side): unknown {
-  const standard = (schema as StandardSchema | undefined)?.['~standard']
-  if (!standard) return schema
-  for (const target of ['draft-2020-12', 'draft-07']) {
-    try {
-      // Without this option, one Date or transform makes Zod refuse the whole schema.
-      return (
-        standard.jsonSchema?.[side]({ target, libraryOptions: { unrepresentable: 'any' } }) ?? zodSchema(schema, side)
-      )
-    } catch {
-      // A converter throws for a target or a type that it does not know.
-    }
-  }
-  return undefined
-}
+/** The tools of each provider that are tried first, to learn whether all can fit. */
+const SAMPLE = 16
 
-/** Whether `tool()` may stand for `tool({})`. */
-function needsNothing(schema: unknown): boolean {
-  const { type, required, $ref, allOf, anyOf, oneOf } = (schema ?? {}) as Record<string, unknown>
-  return type === 'object' && !(required as unknown[] | undefined)?.length && !($ref || allOf || anyOf || oneOf)
-}
+/** The greatest length that the declarations are known to pass. */
+const keep = keeper<{ passes: number }>()
 
-function declare(provider: Provider, room: number, taken: Map<string, number>): string {
-  const { name, tools, positionalArgs } = provider
-  const head = `${comment(provider.description)}declare const ${name}`
-  const anyArguments = positionalArgs === false ? 'input?: unknown' : '...args: unknown[]'
-  if (!tools) return `${head}: { [tool: string]: (${anyArguments}) => Promise<unknown> };`
-  const aliases: string[] = []
-
-  function claimName(hint: string): string {
-    // The prefix keeps a definition called Promise or Date from hiding the real one.
-    const stem = `${name}_${hint.slice(0, 40).replace(/[^a-z\d]/gi, '') || 'Item'}`
-    const count = (taken.get(stem) ?? 0) + 1
-    taken.set(stem, count)
-    return count === 1 ? stem : `${stem}$${count}`
-  }
-
-  function typeOf(schema: unknown): string {
-    const [type, ...declarations] = schemaType(schema, room, claimName)
-    aliases.push(...declarations)
-    return type
-  }
-
-  function method([toolName, tool]: [string, Tool]): string {
-    const { description, inputSchema, outputSchema }: Partial<ToolDefinition> = typeof tool === 'function' ? {} : tool
-    const input = jsonSchemaOf(inputSchema, 'input')
-    const parameters = inputSchema ? `input${needsNothing(input) ? '?' : ''}: ${typeOf(input)}` : anyArguments
-    const answer = typeOf(jsonSchemaOf(outputSchema, 'output'))
-    return `${comment(description)}${memberName(toolAlias(toolName))}(${parameters}): Promise<${answer}>`
-  }
-
-  const methods = Object.entries(tools).map(method)
-  return [...aliases, `${head}: ${block(methods)};`].join('\n')
-}
-
-/** Declarations with about `room` characters for each schema. */
-export function describeWithin(providers: readonly Provider[], room: number): string {
+function check(providers: readonly Provider[]): void {
   try {
     // Describing what no run would accept only hides the mistake until later.
     grantProviders(providers)
   } catch (error) {
     throw error instanceof Error ? error : toError(error as Fault)
   }
-  const taken = new Map<string, number>()
-  return providers.map((provider) => declare(provider, room, taken)).join('\n\n')
+}
+
+function declareAll(chosen: Chosen[]): string {
+  const types = readTypes(chosen)
+  const layout = layOutFully(rootsOf(signaturesOf(chosen, types)), types)
+  const leftOut = 'These types are left out, since a schema that reaches them is too large.'
+  const { declarations, providers } = declare(chosen, [], types, layout, { leftOut, about: (each) => each.description })
+  return joined([declarations, providers])
+}
+
+/** The declarations, if they have at most `room` characters. To learn that they have more, a sample is enough. */
+export function describeWithin(providers: readonly Provider[], room: number): string | undefined {
+  const catalogs = providers.map(catalogOf)
+  if (catalogs.reduce((sum, { leastLength }) => sum + leastLength, 0) > room) return undefined
+  const label = JSON.stringify(providers.map(({ name, description }) => [name, description?.length]))
+  const known = keep(catalogs, label, () => ({ passes: 0 }))
+  for (let count = room === Infinity ? room : SAMPLE; room > known.passes; count *= 4) {
+    if (catalogs.every(({ entries }) => entries.length <= count)) {
+      const text = describeProviders(providers)
+      if (text.length <= room) return text
+      known.passes = text.length - 1
+    } else {
+      const sample = providers.map((provider, at) => ({
+        provider,
+        entries: catalogs[at]?.entries.slice(0, count) ?? [],
+      }))
+      // With a margin, since a further tool may shorten the text by giving a type a name.
+      known.passes = Math.max(known.passes, Math.floor(declareAll(sample).length / 2))
+    }
+  }
+  return undefined
 }
 
 /**
  * The TypeScript declarations of the providers, for a model to read. Types come from each tool's JSON Schema, or from
- * a Standard Schema's JSON Schema converter, and are `unknown` otherwise. Descriptions become comments. Throws an
- * `INVALID_REQUEST` error for providers that `execute` would refuse.
+ * a Standard Schema's JSON Schema converter, and are `unknown` otherwise. Descriptions become comments, and a type
+ * that tools share is declared once. Throws an `INVALID_REQUEST` error for providers that `execute` would refuse.
  *
  * @example
  * ```ts
@@ -105,4 +73,7 @@ export function describeWithin(providers: readonly Provider[], room: number): st
  * // declare const text: { shout(input: string): Promise<unknown> }, with the description as a comment
  * ```
  */
-export const describeProviders = (providers: readonly Provider[]): string => describeWithin(providers, SCHEMA_ROOM)
+export function describeProviders(providers: readonly Provider[]): string {
+  check(providers)
+  return declareAll(providers.map((provider) => ({ provider, entries: catalogOf(provider).entries })))
+}

@@ -1,7 +1,8 @@
 // A code tool's description: how to write a program, and what it may reach.
+import { catalogOf } from './agent-catalog.ts'
 import { clip } from './agent-render.ts'
+import { quote } from './agent-schema-values.ts'
 import { BUILT_IN_MODULES } from './shared-built-ins.ts'
-import { toolAlias } from './shared-identifier.ts'
 import type { Provider, RunOptions } from './types.ts'
 
 /** A run's options over its sandbox's. What is absent is unknown, and goes unsaid. */
@@ -29,11 +30,8 @@ Load data once and use it in later programs. An answer says when variables were 
 
 const NODE = `Of Node's modules there are only ${BUILT_IN_MODULES.join(', ')}. crypto has just hashes, HMACs and random values. There is no fs, process or child_process.`
 
-/** On one line whatever it holds, so that nobody's text reads as a sentence of ours. */
-const quote = (text: string): string => JSON.stringify(text).replace(/[\u0085\u2028\u2029]/g, ' ')
-
-function list(names: readonly string[]): string {
-  const rest = names.length - NAMES_SHOWN
+function list(names: readonly string[], count: number = names.length): string {
+  const rest = count - NAMES_SHOWN
   return names.slice(0, NAMES_SHOWN).join(', ') + (rest > 0 ? ` and ${rest} more` : '')
 }
 
@@ -41,7 +39,9 @@ function modulesLine({ modules }: Granted): string | undefined {
   if (!modules) return undefined
   // The packages first: there may be hundreds of files beneath them.
   const names = Object.keys(modules).sort((a, b) => a.split('/').length - b.split('/').length)
-  return names.length > 0 ? `You can also import ${list(names.map(quote))}.` : 'No package can be imported.'
+  return names.length > 0
+    ? `You can also import ${list(names.map((name) => quote(name)))}.`
+    : 'No package can be imported.'
 }
 
 /** Reads `hosts` alone, since the rest of `outbound` may hold credentials. */
@@ -50,7 +50,7 @@ function fetchLine({ outbound }: Granted): string | undefined {
   if (outbound === 'native') return 'fetch reaches the public internet.'
   if (typeof outbound === 'function') return 'fetch is available, though a request may be refused.'
   if (!outbound?.hosts.length) return 'There is no network: fetch rejects.'
-  return `fetch reaches only these hosts: ${list(outbound.hosts.map(quote))}.`
+  return `fetch reaches only these hosts: ${list(outbound.hosts.map((host) => quote(host)))}.`
 }
 
 function limitsLine({ timeout, countHostWaits, memoryLimit, callLimit }: Granted, outputLimit: number): string {
@@ -64,14 +64,14 @@ function limitsLine({ timeout, countHostWaits, memoryLimit, callLimit }: Granted
 }
 
 function approvalLine({ providers, guarded }: Granted): string | undefined {
-  const names = providers.flatMap(({ name, tools = {} }) =>
-    Object.entries(tools).flatMap(([key, tool]) =>
-      typeof tool !== 'function' && tool.needsApproval ? `${name}.${toolAlias(key)}` : [],
-    ),
+  const lists = providers.map((provider) => ({ name: provider.name, entries: catalogOf(provider).needingApproval }))
+  const names = lists.flatMap(({ name, entries }) =>
+    entries.slice(0, NAMES_SHOWN).map(({ alias }) => `${name}.${alias}`),
   )
+  const count = lists.reduce((sum, { entries }) => sum + entries.length, 0)
   if (names.length === 0) return undefined
   const then = guarded === false ? 'Nobody can give it here, so such a call' : 'A call that is refused'
-  return `These tools need approval, for some or all calls: ${list(names)}. ${then} throws ToolDeniedError.`
+  return `These tools need approval, for some or all calls: ${list(names, count)}. ${then} throws ToolDeniedError.`
 }
 
 /** All of the description that comes before the tools. */

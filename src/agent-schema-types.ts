@@ -1,50 +1,35 @@
-// JSON Schema as TypeScript types. What a type cannot say, or what does not fit, widens to `unknown`.
+// A JSON Schema as the draft of a TypeScript type. What a type cannot say, or what does not fit, widens to `unknown`.
 import { notesOn, sharesNotes } from './agent-schema-notes.ts'
+import { grouped, markedComment, memberName, objectText } from './agent-schema-text.ts'
 import { asList, asSchema, isLiteral, isSchema, quote, type Schema } from './agent-schema-values.ts'
-import { isIdentifier } from './shared-identifier.ts'
 
-/** A `$ref`'s target. `bare` holds the aliases it names outside any object or array. */
-interface Alias {
-  name: string
-  target: unknown
-  bare: Set<Alias>
+interface Links {
+  resolve: (ref: string) => unknown
+  /** The slot for a schema that is drafted apart. It is `bare` where no object or array stands around it. */
+  link: (schema: Schema, hint: string, bare: boolean, ref?: string) => string | undefined
 }
 
-interface Walk {
-  root: unknown
+interface Walk extends Links {
   /** Characters left to write. Visiting a schema costs some too, so every walk ends. */
   room: number
-  /** The room that comments inside a type leave alone, so that they do not crowd out the types after them. */
-  reserve: number
-  aliases: Map<unknown, Alias>
   /** The schemas being written, outermost first. */
   path: Set<unknown>
-  claimName: (hint: string) => string
+  /** The property being written. */
+  key: string
 }
 
+/** Characters for one schema: about 15,000 tokens, far past any written for a model to read. */
+export const SCHEMA_ROOM = 60_000
+/** The room that comments inside a type leave alone, so that they do not crowd out the types after them. */
+const RESERVE = SCHEMA_ROOM / 2
 /** Deeper than real schemas go, and shallow enough for any stack. */
-const MAX_DEPTH = 40
-/** Bounds the search for cycles, and the chain of aliases that `tsc` must follow. */
-const MAX_ALIASES = 200
+export const MAX_DEPTH = 40
+/** A union of more members than this may be worth a name. */
+const FEW = 5
+const LINK_COST = 40
 const VISIT_COST = 8
 const UNKNOWN = 'unknown'
 const SCALARS = new Set<unknown>(['string', 'number', 'boolean', 'null'])
-
-/** Unquoted, a method called `new` would be a construct signature. */
-export const memberName = (name: string): string => (isIdentifier(name) && name !== 'new' ? name : quote(name))
-
-/** A doc comment and the line break after it, or nothing. No text can end it early. */
-export function comment(text: unknown): string {
-  if (typeof text !== 'string' || !text.trim()) return ''
-  const lines = text
-    .trim()
-    .replaceAll('*/', '*\\/')
-    .split(/\r\n|[\n\r\u2028\u2029]/)
-  return lines.length === 1 ? `/** ${lines[0]} */\n` : `/**\n${lines.map((line) => ` * ${line}\n`).join('')} */\n`
-}
-
-export const block = (members: string[]): string =>
-  members.length === 0 ? '{}' : `{\n  ${members.join(';\n').replaceAll('\n', '\n  ')};\n}`
 
 function spend(walk: Walk, text: string): string | undefined {
   if (text.length > walk.room) return undefined
@@ -52,62 +37,28 @@ function spend(walk: Walk, text: string): string | undefined {
   return text
 }
 
-function commentOn(walk: Walk, schema: unknown, room: number = walk.room): string {
+function commentOn(walk: Walk, schema: unknown, room: number, end: string): string {
   if (room <= 0) return ''
   const text = notesOn(schema)
-  if (text.length <= room) return spend(walk, comment(text)) ?? ''
+  if (text.length <= room) return spend(walk, markedComment(text, end)) ?? ''
   // Reading it was work too, and many members may share one huge description.
   walk.room -= Math.ceil(text.length / 1000)
   return ''
 }
 
 /** For a type that is no property's or alias's, and so has its comment just before it. */
-function commentedType(walk: Walk, schema: unknown, owner?: Alias): string {
-  return commentOn(walk, schema, walk.room - walk.reserve).replace(/\n$/, ' ') + typeOf(walk, schema, owner)
-}
+const commentedType = (walk: Walk, schema: unknown, bare = false): string =>
+  commentOn(walk, schema, walk.room - RESERVE, ' ') + typeOf(walk, schema, bare)
 
-/** Only references into the same document resolve. Nothing is fetched. */
-function resolve(walk: Walk, ref: string): unknown {
-  const { $id = '', $defs, definitions } = asSchema(walk.root)
-  const local = typeof $id === 'string' && ref.startsWith($id) ? ref.slice($id.length) || '#' : ref
-  if (local !== '#' && !local.startsWith('#/')) {
-    const named = Object.values(asSchema($defs ?? definitions)).map(asSchema)
-    walk.room -= named.length / VISIT_COST
-    return named.find((each) => each.$id === ref || (typeof each.$anchor === 'string' && `#${each.$anchor}` === ref))
-  }
-  const unescaped = local.replace(/(%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll('%', ''), 'hex').toString())
-  let found = walk.root
-  for (const step of unescaped.split('/').slice(1)) {
-    const key = step.replaceAll('~1', '/').replaceAll('~0', '~')
-    found = isSchema(found) && Object.hasOwn(found, key) ? found[key] : undefined
-  }
-  return found
-}
-
-function reaches(from: Alias, to: Alias): boolean {
-  const seen = new Set([from])
-  for (const alias of seen) for (const next of alias.bare) seen.add(next)
-  return seen.has(to)
-}
-
-/** `owner` is the alias being written, while nothing stands between it and this reference. */
-function reference(walk: Walk, target: unknown, hint: string, owner: Alias | undefined): string {
+function link(walk: Walk, target: unknown, bare: boolean, ref?: string): string {
   if (!isSchema(target)) return target === false ? 'never' : UNKNOWN
-  let alias = walk.aliases.get(target)
-  if (!alias) {
-    if (walk.aliases.size >= MAX_ALIASES) return UNKNOWN
-    alias = { name: walk.claimName(hint), target, bare: new Set() }
-    walk.aliases.set(target, alias)
-  }
-  // TypeScript lets an alias recur only inside an object or an array.
-  if (owner && reaches(alias, owner)) return UNKNOWN
-  owner?.bare.add(alias)
-  walk.room -= alias.name.length
-  return alias.name
+  walk.room -= LINK_COST
+  return walk.link(target, typeof target.title === 'string' ? target.title : walk.key, bare, ref) ?? UNKNOWN
 }
 
-/** Brackets a type unless it plainly needs none. */
-const grouped = (type: string): string => (/ [|&] |^\//.test(type) ? `(${type})` : type)
+/** Whether a schema is drafted apart, so that it can be shared. */
+const standsApart = ({ properties, enum: values, anyOf, oneOf }: Schema): boolean =>
+  isSchema(properties) || [values, anyOf, oneOf].some((members) => asList(members).length > FEW)
 
 function union<Item>(walk: Walk, items: unknown[], write: (item: Item) => string): string {
   const members = new Set<string>()
@@ -126,7 +77,7 @@ function literal(walk: Walk, value: unknown): string {
   if (Array.isArray(value))
     return typeOf(walk, { prefixItems: value.map((each) => ({ const: each })), minItems: value.length, items: false })
   const properties = Object.fromEntries(Object.entries(value).map(([key, each]) => [key, { const: each }]))
-  return typeOf(walk, { properties, required: Object.keys(value) })
+  return inPlace(walk, { properties, required: Object.keys(value) }, false)
 }
 
 function arrayType(walk: Walk, { items, prefixItems, additionalItems, minItems, maxItems }: Schema): string {
@@ -154,19 +105,19 @@ function objectType(walk: Walk, schema: Schema): string {
     // Its indentation.
     walk.room -= 2 * walk.path.size
     const property = Object.hasOwn(properties, key) ? properties[key] : true
-    members.push(`${commentOn(walk, property)}${name}${typeOf(walk, property)}`)
+    walk.key = key
+    members.push(`${commentOn(walk, property, walk.room, '\n')}${name}${typeOf(walk, property)}`)
   }
   const { additionalProperties = !(schema.properties || schema.patternProperties || keys.size > 0) } = schema
   const others = [...Object.values(asSchema(schema.patternProperties)), additionalProperties].filter(Boolean)
   if (members.length < keys.size) {
     walk.room = 0
-    members.push(`${comment(`${keys.size - members.length} more properties are left out.`)}[key: string]: unknown`)
+    members.push(`/** ${keys.size - members.length} more properties are left out. */\n[key: string]: unknown`)
   } else if (others.length > 0) {
     // An index signature has to admit every named member too.
     members.push(`[key: string]: ${keys.size > 0 ? UNKNOWN : union(walk, others, (each) => commentedType(walk, each))}`)
   }
-  const line = `{ ${members.join('; ')} }`
-  return members.length > 0 && line.length <= 100 && !line.includes('\n') ? line : block(members)
+  return objectText(members)
 }
 
 function impliedType(schema: Schema): string | undefined {
@@ -204,19 +155,22 @@ function ownType(walk: Walk, schema: Schema): string {
   })
 }
 
-function typeOf(walk: Walk, schema: unknown, owner?: Alias): string {
+function typeOf(walk: Walk, schema: unknown, bare = false): string {
+  // A schema whose references were already resolved may hold itself.
+  const apart = walk.room > 0 && isSchema(schema) && (standsApart(schema) || walk.path.has(schema))
+  return apart ? link(walk, schema, bare) : inPlace(walk, schema, bare)
+}
+
+function inPlace(walk: Walk, schema: unknown, bare: boolean): string {
   walk.room -= VISIT_COST
   if (schema === false) return 'never'
   if (!isSchema(schema) || walk.room <= 0 || walk.path.size >= MAX_DEPTH) return UNKNOWN
-  // A schema whose references were already resolved holds itself.
-  if (walk.path.has(schema)) return reference(walk, schema, '', owner)
   walk.path.add(schema)
-  const inner = (each: unknown): string => typeOf(walk, each, owner)
+  const inner = (each: unknown): string => typeOf(walk, each, bare)
   const { $ref, anyOf, oneOf, allOf } = schema
   const parts = [ownType(walk, schema)]
-  if (typeof $ref === 'string')
-    parts.push(reference(walk, resolve(walk, $ref), $ref.slice($ref.lastIndexOf('/') + 1), owner))
-  const commented = (each: unknown): string => commentedType(walk, each, owner)
+  if (typeof $ref === 'string') parts.push(link(walk, walk.resolve($ref), bare, $ref))
+  const commented = (each: unknown): string => commentedType(walk, each, bare)
   for (const choices of [anyOf, oneOf].map(asList))
     if (choices.length > 0) parts.push(union(walk, choices, sharesNotes(choices) ? inner : commented))
   for (const each of asList(allOf)) if (walk.room > 0) parts.push(inner(each))
@@ -227,13 +181,9 @@ function typeOf(walk: Walk, schema: unknown, owner?: Alias): string {
   return schema.nullable === true ? `${type} | null` : type
 }
 
-/** A schema's type in about `room` characters, and the declarations of the aliases that it names. */
-export function schemaType(root: unknown, room: number, claimName: Walk['claimName']): [type: string, ...string[]] {
-  const walk: Walk = { root, room, reserve: room / 2, aliases: new Map(), path: new Set(), claimName }
-  const type = commentedType(walk, root)
-  const declarations: string[] = []
-  // The loop also visits the aliases that are added while it runs.
-  for (const alias of walk.aliases.values())
-    declarations.push(`${commentOn(walk, alias.target)}type ${alias.name} = ${typeOf(walk, alias.target, alias)};`)
-  return [type, ...declarations]
+/** A schema's draft, and what that cost in characters. `used` gives it as it stands in a method, with its comment. */
+export function draftOf(schema: unknown, used: boolean, links: Links): { draft: string; cost: number } {
+  const walk: Walk = { ...links, room: SCHEMA_ROOM, path: new Set(), key: '' }
+  const draft = used ? commentedType(walk, schema) : inPlace(walk, schema, true)
+  return { draft, cost: SCHEMA_ROOM - walk.room }
 }

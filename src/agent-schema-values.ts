@@ -8,7 +8,7 @@ export const asList = (value: unknown): unknown[] => (Array.isArray(value) ? val
 export const isLiteral = (value: unknown): boolean =>
   value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value)
 
-/** JSON on one line. */
+/** JSON on one line whatever it holds, so that nobody's text reads as a sentence of ours. */
 export const quote = (value: unknown, replacer?: (key: string, member: unknown) => unknown): string =>
   JSON.stringify(value, replacer).replace(
     /[\u0085\u2028\u2029]/g,

@@ -2,7 +2,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { asSchema, type FlexibleSchema, type Tool, type ToolSet } from 'ai'
 import { wasDecided } from './agent-approval.ts'
-import { jsonSchemaOf } from './agent-describe.ts'
+import { jsonSchemaOf } from './agent-standard-schema.ts'
 import { type Provider, type ToolContext, type ToolDefinition, toolContext } from './index.ts'
 
 type InnerTool = ToolSet[string]

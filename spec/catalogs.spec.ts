@@ -1,0 +1,205 @@
+import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { describe, it } from 'node:test'
+import { codeTool } from '../src/index.ts'
+import { openApiProvider } from '../src/openapi.ts'
+import { useSandbox } from './support.ts'
+
+const execute = () => {}
+const readJson = (url) => JSON.parse(readFileSync(new URL(url, import.meta.url), 'utf8'))
+const object = (properties) => ({ type: 'object', properties })
+const methodsIn = (text) => [...text.matchAll(/^ {2}([\p{L}\d_]+)\((?:input|\.\.\.)/gmu)].map(([, name]) => name)
+const described = (descriptions) =>
+  Object.fromEntries(Object.entries(descriptions).map(([name, description]) => [name, { execute, description }]))
+
+describe('A large catalog', () => {
+  const { sandbox } = useSandbox({ isolation: 'inline' })
+
+  /** Runs the queries in one program. */
+  function searcher(providers, options) {
+    const { run } = codeTool({ sandbox, providers, describeLimit: 0, ...options })
+    return async (queries, limit = 5) => {
+      const code = `Promise.all(${JSON.stringify(queries)}.map((query) => searchTools(query, ${limit})))`
+      const { outcome } = await run({ code })
+      assert.equal(outcome.error, undefined)
+      return outcome.result
+    }
+  }
+
+  async function findsFirst(tools, wanted) {
+    const answers = await searcher([{ name: 'api', tools }])(Object.keys(wanted))
+    assert.deepEqual(
+      answers.map((text) => methodsIn(text)[0]),
+      Object.values(wanted),
+    )
+  }
+
+  describe("of GitHub's operations", () => {
+    const github = openApiProvider('github', readJson('../node_modules/@octokit/openapi/generated/api.github.com.json'))
+    const search = searcher([github])
+
+    // The cases are model-labelled.
+    for (const file of ['searches', 'searches-more'])
+      it(`has the wanted one in the first five, 15 times in 16, for ${file}.json`, async () => {
+        const cases = readJson(`./cases/${file}.json`)
+        const answers = await search(cases.map(({ query }) => query))
+        const missed = cases.filter(
+          ({ operationId }, at) => !methodsIn(answers[at]).includes(operationId.replace(/\W/g, '_')),
+        )
+        assert.ok(missed.length <= cases.length / 16, `${missed.length} are missed`)
+      })
+
+    it('gives a tool for its name, however that is spelled', async () => {
+      const names = ['pulls/list', 'pulls_list', 'github.pulls/list', 'github.pulls_list', '`github.pulls_list()`']
+      for (const text of await search(names)) assert.deepEqual(methodsIn(text), ['pulls_list'])
+      const [mixed] = await search(['create an issue, or emojis_get'])
+      assert.deepEqual(methodsIn(mixed).slice(0, 2), ['emojis_get', 'issues_create'])
+    })
+
+    it('counts stop words for nothing, and matches plurals and abbreviations', async () => {
+      const [first, ...rest] = await search(['delete repository', 'delete the repos', 'please delete all of a repo'])
+      for (const text of rest) assert.equal(text, first)
+    })
+
+    it('finds nothing for what no operation does', async () => {
+      for (const text of await search(['send an email', 'send emails', 'order a pizza', 'the weather in Paris']))
+        assert.match(text, /^No tool matches/)
+    })
+  })
+
+  it('puts a name first that is also a common word, or a stop word', () =>
+    findsFirst(
+      described({ search_all: 'Search, search', search: 'Looks around', about: 'The version', find_files: '' }),
+      {
+        search: 'search',
+        about: 'about',
+        'search for files': 'find_files',
+      },
+    ))
+
+  it('splits camelCase names', () =>
+    findsFirst(described({ getHTTPStatus: '', listUserAccounts: '', deleteUserAccount: '', createDir: '' }), {
+      'http status': 'getHTTPStatus',
+      'remove an account': 'deleteUserAccount',
+      accounts: 'listUserAccounts',
+      'make a folder': 'createDir',
+      gethttpstatus: 'getHTTPStatus',
+    }))
+
+  it('matches descriptions in other languages', () =>
+    findsFirst(
+      described({
+        a: 'Erstellt eine Kundenrechnung',
+        b: 'Crée un événement dans le calendrier',
+        c: '指定した都市の天気を取得します',
+        d: 'Отправляет сообщение пользователю',
+        e: '查询订单状态',
+        f: '파일을 삭제합니다',
+      }),
+      {
+        'Rechnung erstellen': 'a',
+        evenements: 'b',
+        天気: 'c',
+        'отправить сообщения': 'd',
+        订单: 'e',
+        '파일 삭제': 'f',
+      },
+    ))
+
+  describe('whose one operation reaches hundreds of types', () => {
+    const note = (name) => `The ${name} of this very thing. ${'It has much more to say. '.repeat(8)}The end.`
+    const fields = (name, count) =>
+      Object.fromEntries(
+        Array.from({ length: count }, (_, at) => [name + at, { type: 'string', description: note(name) }]),
+      )
+    const ref = (at) => ({ $ref: `#/$defs/T${at % 400}` })
+    const types = Array.from({ length: 400 }, (_, at) => [
+      `T${at}`,
+      object({ ...fields(`own${at}_`, 3), left: ref(2 * at + 1), right: ref(2 * at + 2) }),
+    ])
+    const outputSchema = { ...ref(0), $defs: Object.fromEntries(types) }
+    const shop = () => [
+      {
+        name: 'shop',
+        tools: {
+          pay: { execute, inputSchema: object(fields('amount', 6)), outputSchema },
+          wide: { execute, inputSchema: object(fields('field', 200)) },
+        },
+      },
+    ]
+    const ask = async (query) => {
+      // Each time of another copy, as in another process.
+      const [text] = await searcher(shop(), { outputLimit: 6000 })([query])
+      assert.ok(JSON.stringify({ result: text }).length <= 6000)
+      return text
+    }
+
+    it('keeps the input whole, and names the types that it leaves out', async () => {
+      const text = await ask('pay')
+      assert.equal(text.match(/The end\. \*\/\n +amount\d\?: string/g).length, 6)
+      assert.match(text, /^\/\/ Some comments are cut.*\ntype shop_T0 = {\n.*very thing\. … \*\//)
+      const [, name, at] = /left out\. Search for their names.*\ntype (shop_T(\d+)) = unknown;/.exec(text)
+      assert.match(await ask(name), new RegExp(`type ${name} = {\\n.*The end\\. \\*/\\n {2}own${at}_0\\?`))
+    })
+
+    it('gives a type that is too large alone in pages, which lose nothing', async () => {
+      assert.match(await ask('wide'), /type shop_wide_input = unknown;.*wide\(input\?: shop_wide_input\)/s)
+      let [text, next] = ['', 'shop_wide_input']
+      while (next) {
+        const page = await ask(next)
+        text += page
+        next = /Search for (\S+) to read on/.exec(page)?.[1]
+      }
+      assert.equal(new Set(text.match(/field\d+(?=\?)/g)).size, 200)
+      assert.match(await ask('shop.wide#1'), /^declare const shop: {\n {2}wide\(/)
+      assert.match(await ask('shop.wide#99'), /no such page/)
+    })
+  })
+
+  describe('of 10,000 tools', () => {
+    function counted() {
+      const reads = { tools: 0, schemas: 0 }
+      const input = () => {
+        reads.schemas++
+        return object({ id: { type: 'string' } })
+      }
+      const inputSchema = { '~standard': { validate: (value) => ({ value }), jsonSchema: { input } } }
+      const tool = (at) => ({
+        execute,
+        inputSchema,
+        get description() {
+          reads.tools++
+          return `Reads report ${at}`
+        },
+      })
+      const tools = Object.fromEntries(Array.from({ length: 10_000 }, (_, at) => [`report${at}`, tool(at)]))
+      return { reads, provider: { name: 'archive', description: 'Old. '.repeat(999), tools: Object.freeze(tools) } }
+    }
+
+    it('reads no schema to learn that they pass describeLimit, and no frozen tool twice', async () => {
+      const { reads, provider } = counted()
+      const tool = codeTool({ sandbox, providers: [provider] })
+      assert.match(tool.description, /\n- archive: "(Old\. ){60}\[4695 characters left out\]"$/)
+      assert.equal(reads.schemas, 0)
+      await tool.run({ code: 'searchTools("report 1", 1)' })
+      reads.tools = reads.schemas = 0
+      assert.match((await tool.run({ code: 'searchTools("report 731", 1)' })).text, /report731\(/)
+      assert.match(tool.description, /searchTools/)
+      assert.deepEqual(reads, { tools: 0, schemas: 1 })
+    })
+  })
+
+  it('follows tools that are replaced, added, removed or described anew', async () => {
+    const provider = { name: 'api', tools: Object.freeze(described({ a: 'Apples' })) }
+    const search = searcher([provider])
+    const found = async () => methodsIn((await search(['apple']))[0])
+    assert.deepEqual(await found(), ['a'])
+    provider.tools = described({ b: 'Apples', c: 'Pears' })
+    assert.deepEqual(await found(), ['b'])
+    provider.tools.c.description = 'Apples'
+    assert.deepEqual(await found(), ['b', 'c'])
+    delete provider.tools.b
+    provider.tools.apples = execute
+    assert.deepEqual((await found()).sort(), ['apples', 'c'])
+  })
+})

@@ -1,0 +1,92 @@
+// A provider's tools as a list, kept for as long as they stay the same, so that what is made from it can be kept too.
+import { toolAlias } from './shared-identifier.ts'
+import type { Provider, Tool, ToolDefinition } from './types.ts'
+
+export interface Entry {
+  name: string
+  alias: string
+  tool: Tool
+  description: string
+  needsApproval: boolean
+}
+
+export interface Catalog {
+  entries: Entry[]
+  /** By name and by alias, in lower case. */
+  named: Map<string, Entry[]>
+  needingApproval: Entry[]
+  /** Characters that the declarations have at the least, whatever the schemas. */
+  leastLength: number
+}
+
+type Tools = NonNullable<Provider['tools']>
+
+const METHOD = '  (input: {}): Promise<{}>;'.length
+const NO_TOOLS: Tools = Object.freeze({})
+const catalogs = new WeakMap<Tools, { catalog: Catalog; frozen: boolean }>()
+
+export const definitionOf = (tool: Tool): Partial<ToolDefinition> => (typeof tool === 'function' ? {} : (tool ?? {}))
+
+function descriptionOf(tool: Tool): string {
+  const { description } = definitionOf(tool)
+  return typeof description === 'string' ? description : ''
+}
+
+function isCurrent({ entries }: Catalog, tools: Tools): boolean {
+  const names = Object.keys(tools)
+  const isSame = ({ name, tool, description, needsApproval }: Entry, at: number): boolean =>
+    name === names[at] &&
+    tool === tools[name] &&
+    description === descriptionOf(tool) &&
+    needsApproval === Boolean(definitionOf(tool).needsApproval)
+  return names.length === entries.length && entries.every(isSame)
+}
+
+function list(tools: Tools): Catalog {
+  const entries = Object.entries(tools).map(([name, tool]) => ({
+    name,
+    alias: toolAlias(name),
+    tool,
+    description: descriptionOf(tool),
+    needsApproval: Boolean(definitionOf(tool).needsApproval),
+  }))
+  const named = new Map<string, Entry[]>()
+  for (const entry of entries)
+    for (const key of new Set([entry.name.toLowerCase(), entry.alias.toLowerCase()]))
+      named.set(key, [...(named.get(key) ?? []), entry])
+  const leastLength = entries.reduce(
+    (sum, { alias, description }) => sum + alias.length + description.trim().length + METHOD,
+    0,
+  )
+  return { entries, named, leastLength, needingApproval: entries.filter(({ needsApproval }) => needsApproval) }
+}
+
+/** The same object until the tools change. Frozen ones are taken not to, and others are compared one by one. */
+export function catalogOf({ tools = NO_TOOLS }: Provider): Catalog {
+  const known = catalogs.get(tools)
+  if (known?.frozen) return known.catalog
+  const catalog = known && isCurrent(known.catalog, tools) ? known.catalog : list(tools)
+  catalogs.set(tools, { catalog, frozen: Object.isFrozen(tools) })
+  return catalog
+}
+
+interface Shelf<Value> {
+  next: WeakMap<Catalog, Shelf<Value>>
+  label?: string
+  value?: Value
+}
+
+/** Keeps a value for each list of catalogs, for as long as they last and its `label` is the same. */
+export function keeper<Value>(): (from: Catalog[], label: string, make: () => Value) => Value {
+  const top: Shelf<Value> = { next: new WeakMap() }
+  return (from, label, make) => {
+    let shelf = top
+    for (const catalog of from) {
+      const next = shelf.next.get(catalog) ?? { next: new WeakMap() }
+      shelf.next.set(catalog, next)
+      shelf = next
+    }
+    if (shelf.label !== label) Object.assign(shelf, { value: make(), label })
+    return shelf.value as Value
+  }
+}
