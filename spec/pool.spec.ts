@@ -102,6 +102,15 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.equal(sandbox.stats().queued, 0)
   })
 
+  it('tells a queued run why no second worker starts', async () => {
+    const nodePath = fakeNode('only-one', `/bin/mkdir "$0.taken" 2>/dev/null || exit 7; exec ${process.execPath} "$@"`)
+    await using sandbox = createSandbox({ nodePath, workers: 2, runsPerWorker: 1 })
+    await park(sandbox).entered
+    const { failure, error } = await sandbox.execute({ code: '1', timeout: 300, wallTimeout: 30_000 })
+    assert.equal(failure.code, 'BUSY')
+    assert.match(error, /no room for 300 ms\. A worker could not start \(exit code 7/)
+  })
+
   it("counts a worker's start against neither the queue nor the clock", async () => {
     const nodePath = fakeNode('slow', `sleep 1.5; exec ${process.execPath} "$@"`)
     await using sandbox = createSandbox({ nodePath, queueLimit: 0, timeout: 700 })

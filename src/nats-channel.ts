@@ -11,7 +11,7 @@ const WINDOW = 1024 * 1024
 /** In bytes: small enough that a slow network still shows signs of life. */
 const CHUNK = 128 * 1024
 /** In ms. */
-export const BEAT_INTERVAL = 500
+const BEAT_INTERVAL = 500
 
 interface ChannelOptions {
   connection: NatsConnection

@@ -32,7 +32,7 @@ interface LenderOptions {
   onRefused: (message: string) => void
 }
 
-export interface Lender {
+interface Lender {
   /** Stops lending and asks callers to give their workers back. Resolves when the last process is gone. */
   leave: () => Promise<void>
   /** Takes all workers back now, so that their runs move. */

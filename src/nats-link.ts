@@ -47,7 +47,7 @@ export function borrowWorker(
 
   /** Until a worker is ready, another lender's may do better. */
   function lose(loss: Loss): void {
-    exit(ready ? loss : { reason: `A lender's worker did not start: ${loss.reason}`, cause: 'scarce' })
+    exit(ready ? loss : { reason: `A lender's worker did not start (${loss.reason}).`, cause: 'scarce' })
   }
 
   function abandon(loss: Loss): void {

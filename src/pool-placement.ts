@@ -157,11 +157,12 @@ export function createPool({ connect, workers: size, runsPerWorker }: Engines, q
   }
 
   function onQueueTimeout(job: Job): void {
-    // Waiting for a worker to start is not waiting on a full pool.
-    if ([...queue.keys()].indexOf(job) < room()) queue.get(job)?.refresh()
+    const shortage = workers.shortage(job.queueTimeout)
+    // Waiting for a worker to start is not waiting on a full pool, unless none will.
+    if (!shortage && [...queue.keys()].indexOf(job) < room()) queue.get(job)?.refresh()
     else {
       withdraw(job)
-      const advice = 'Try again later, or raise workers or runsPerWorker.'
+      const advice = shortage ?? 'Try again later, or raise workers or runsPerWorker.'
       job.onRefused(fault('BUSY', `The sandbox had no room for ${job.queueTimeout} ms. ${advice}`))
     }
   }

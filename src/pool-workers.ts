@@ -62,6 +62,8 @@ export interface Workers<Job> {
   canGrow: (extra?: number) => boolean
   /** Why no run can be served just now, if that is so. */
   outage: () => Fault | undefined
+  /** Why the pool has had to make do with the workers that are up, if it failed to add one in the last `ms`. */
+  shortage: (ms: number) => string | undefined
   /** Called when a worker has lost a job. */
   review: (worker: Worker<Job>) => void
   /** Ends a worker that has no jobs. */
@@ -80,6 +82,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
   const plannedRetirements = Math.max(1, size - 1)
   let failedStarts = 0
   let lastLoss = -Infinity
+  let lastFailure: { at: number; reason: string } | undefined
   let backOff: NodeJS.Timeout | undefined
   let refusal: Fault | undefined
   let closing: Promise<void> | undefined
@@ -121,7 +124,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
     if (worker.state !== 'starting') return
     worker.state = 'ready'
     failedStarts = 0
-    refusal = undefined
+    refusal = lastFailure = undefined
   }
 
   function handlersFor(worker: Member): Handlers<FromEngine> {
@@ -156,7 +159,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
   /** The pool makes do with the workers that it has. Without any, it allows for their source to be restarted. */
   function onScarcity(reason: string): void {
     const waited = performance.now() - lastLoss
-    if (workers.length > 0 || failedStarts < START_ATTEMPTS || waited < SCARCITY.newRuns) return
+    if (workers.length > 0 || waited < SCARCITY.newRuns) return
     refusal = unavailable(reason)
     options.onUnavailable(refusal, waited >= SCARCITY.runsUnderWay)
   }
@@ -171,12 +174,21 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
         options.onChange()
       }, delay).unref()
     }
-    if (scarce) onScarcity(reason)
     const lasting = cause === 'unusable'
-    if (scarce || (!lasting && failedStarts < START_ATTEMPTS)) return
+    if (!lasting && failedStarts < START_ATTEMPTS) return
     const advice = cause === 'outside' ? '' : '; check nodePath, and the memory and process limits'
-    refusal = unavailable(lasting ? reason : `A worker could not start (${reason})${advice}.`)
-    if (active() === 0) options.onUnavailable(refusal, lasting || failedStarts >= LAST_ATTEMPT)
+    const told = scarce || lasting ? reason : `A worker could not start (${reason})${advice}.`
+    lastFailure = { at: performance.now(), reason: told }
+    if (scarce) onScarcity(told)
+    else {
+      refusal = unavailable(told)
+      if (active() === 0) options.onUnavailable(refusal, lasting || failedStarts >= LAST_ATTEMPT)
+    }
+  }
+
+  function shortage(ms: number): string | undefined {
+    if (!lastFailure || workers.length === count('starting')) return undefined
+    return performance.now() - lastFailure.at <= ms ? lastFailure.reason : undefined
   }
 
   function start(): void {
@@ -258,6 +270,7 @@ export function createWorkers<Job>(options: WorkersOptions<Job>): Workers<Job> {
     grow,
     canGrow,
     outage: () => (closing || (backOff && active() === 0) ? refusal : undefined),
+    shortage,
     review,
     dismiss,
     hold: (held) => void (held || closing ? heartbeat.ref() : heartbeat.unref()),

@@ -170,6 +170,20 @@ describe('Remote workers', { concurrency: 4 }, () => {
     await until(async () => (await second.execute({ code: '1' })).result === 1 || (await sleep(100)))
   })
 
+  it('are waited for no longer than its timeout by a run that finds the lent ones full', async (t) => {
+    const { lend, borrow } = await onSubject(t)
+    await lend(1)
+    const sandbox = borrow({ workers: 4, runsPerWorker: 1 })
+    const holder = await halfway(sandbox)
+    const { failure, error } = await sandbox.execute({ code: '1', timeout: 300, wallTimeout: 30_000 })
+    assert.equal(failure.code, 'BUSY')
+    assert.match(error, /^The sandbox had no room for 300 ms\. Every lender .* is full/)
+    const patient = sandbox.execute({ code: '2' })
+    await lend(1)
+    assert.equal((await patient).result, 2)
+    await holder.finish()
+  })
+
   it('are lost with any dropped message, and no number of such losses is held against a run', async (t) => {
     const { connection, lend, borrow } = await onSubject(t)
     await lend()
