@@ -46,7 +46,7 @@ describe('A worker', () => {
 
   it('may read its own code and nothing else, and may not write, spawn or use the network', () => {
     const checks = `console.log(JSON.stringify([
-      ['fs.read', ${JSON.stringify(join(root, 'src/engine-server.ts'))}], ['fs.read', ${JSON.stringify(join(root, 'package-lock.json'))}],
+      ['fs.read', ${JSON.stringify(workerArguments().at(-1))}], ['fs.read', ${JSON.stringify(join(root, 'package-lock.json'))}],
       ['fs.write'], ['child'], ['worker'], ['net'],
     ].map((scope) => process.permission.has(...scope))))`
     const { stdout } = spawnSync(process.execPath, [...workerArguments().slice(0, -1), '-e', checks], {
