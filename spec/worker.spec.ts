@@ -247,7 +247,7 @@ describe('Frames', () => {
     const message = fc.record(
       {
         line: fc.string({ unit: 'binary' }),
-        text: fc.string({ unit: 'grapheme' }),
+        text: fc.oneof(fc.string({ unit: 'grapheme' }), fc.string({ unit: 'grapheme', minLength: 300 })),
         bytes: fc.option(
           fc.uint8Array().map(({ buffer }) => buffer),
           { nil: undefined },
@@ -255,16 +255,20 @@ describe('Frames', () => {
       },
       { noNullPrototype: true },
     )
-    const property = fc.property(fc.array(message), fc.integer({ min: 1, max: 200 }), (messages, step) => {
-      const received = []
-      const read = createFrameReader(
-        (each) => received.push(each),
-        () => Infinity,
-      )
-      const stream = Buffer.concat(messages.flatMap(toFrame))
-      for (let at = 0; at < stream.length; at += step) read(stream.subarray(at, at + step))
-      assert.deepEqual(received, messages)
-    })
+    const property = fc.property(
+      fc.array(message),
+      fc.oneof(fc.integer({ min: 1, max: 20 }), fc.integer({ min: 1, max: 5000 })),
+      (messages, step) => {
+        const received = []
+        const read = createFrameReader(
+          (each) => received.push(each),
+          () => Infinity,
+        )
+        const stream = Buffer.concat(messages.flatMap(toFrame))
+        for (let at = 0; at < stream.length; at += step) read(stream.subarray(at, at + step))
+        assert.deepEqual(received, messages)
+      },
+    )
     fc.assert(property, { seed: 5 })
   })
 })

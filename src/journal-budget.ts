@@ -14,8 +14,6 @@ export interface Journal {
   records: () => JournalRecord[] | undefined
   add: (record: JournalRecord) => void
   addCall: (message: CallMessage) => void
-  /** The run is waiting for its guest. */
-  useLull: () => void
   /** `why` completes "The run has no journal, because". The first reason stands. */
   drop: (why: string) => void
   whyDropped: () => string | undefined
@@ -91,7 +89,6 @@ export function createBudget(sandboxLimit: number): Budget {
         return records
       },
       addCall: (message) => records && journal.add(digests.recordOf(message)),
-      useLull: digests.useLull,
       add(record) {
         if (!records) return
         const size = sizeOf(record)

@@ -1,42 +1,45 @@
-// Takes the digest of a run's latest call when that delays nothing. Many runs end before anyone needs it.
-import { digestOf, type JournalRecord } from './journal-records.ts'
+// Puts off the digests of a run's calls. Most runs end before anyone needs them.
+import { digestOf, type JournalRecord, sizeOf } from './journal-records.ts'
 import type { CallMessage } from './shared-protocol.ts'
 
-/** In ms: how long a call's bytes are kept in the hope that its run ends first. */
-const BYTES_KEPT = 50
+/** In bytes: how much of its calls a run may keep as they are, where no limit sees them. */
+const KEPT = 128 * 1024
+/** In ms: how long more than that is kept, in the hope that the run ends before its next call. */
+const GRACE = 50
 
 interface Digests {
   /** The record has its digest only after `finish`. */
   recordOf: (message: CallMessage) => JournalRecord
   finish: () => void
-  /** Finishes, unless that would take long. */
-  useLull: () => void
   forget: () => void
 }
 
 export function postponeDigests(): Digests {
-  let latest: { record: { digest: string }; message: CallMessage } | undefined
+  let pending: [record: { digest: string }, message: CallMessage][] = []
+  let size = 0
   let timer: NodeJS.Timeout | undefined
 
   function forget(): void {
     clearTimeout(timer)
-    latest = timer = undefined
+    pending = []
+    size = 0
   }
 
   function finish(): void {
-    if (latest) latest.record.digest = digestOf(latest.message)
+    for (const [record, message] of pending) record.digest = digestOf(message)
     forget()
   }
 
   function recordOf(message: CallMessage): JournalRecord {
-    const { call, bytes } = message
+    const { call, bytes, provider, tool } = message
     const record = { type: 'call' as const, call, digest: '' }
-    finish()
+    if (size > KEPT) finish()
     // Copied, since the tool may change them.
-    latest = { record, message: bytes ? { ...message, bytes: bytes.slice(0) } : message }
-    if (bytes) timer = setTimeout(finish, BYTES_KEPT).unref()
+    pending.push([record, bytes ? { ...message, bytes: bytes.slice(0) } : message])
+    size += sizeOf(message) + provider.length + tool.length
+    if (size > KEPT) timer = setTimeout(finish, GRACE).unref()
     return record
   }
 
-  return { recordOf, finish, useLull: () => void (timer || finish()), forget }
+  return { recordOf, finish, forget }
 }

@@ -67,7 +67,7 @@ export const callIdOf = (runId: string, call: number): string => `${runId}-${cal
 /** In bytes: about what a record's object, its place in the list and a digest take. */
 const RECORD_COST = 96
 
-export function sizeOf(record: JournalRecord): number {
+export function sizeOf(record: JournalRecord | Packet): number {
   const { text = '', bytes } = record as Partial<Packet>
   return RECORD_COST + text.length + (bytes?.byteLength ?? 0)
 }
