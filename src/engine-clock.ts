@@ -13,6 +13,8 @@ export interface Clock {
   spent: () => number
   /** Counts on from that many ms. A clock that has not been started cannot run out. */
   start: (spent: number) => void
+  /** Starts on another turn, which waits for no call yet. */
+  restart: () => void
   stop: () => void
 }
 
@@ -63,5 +65,13 @@ export function createClock(bound: number, working: () => number, onExpiry: () =
     for (const call of waits) leaveWait(call)
   }
 
-  return { enterWait, leaveWait, leaveAll, spent, start, stop: () => clearTimeout(timer) }
+  const stop = (): void => clearTimeout(timer)
+
+  function restart(): void {
+    stop()
+    waits.clear()
+    start(0)
+  }
+
+  return { enterWait, leaveWait, leaveAll, spent, start, restart, stop }
 }

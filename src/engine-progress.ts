@@ -2,7 +2,7 @@
 import type { Trace } from './engine-trace.ts'
 import type { FromExecution, Progress } from './shared-protocol.ts'
 
-interface Reporter {
+export interface Reporter {
   noteModule: (name: string) => void
   /** What to send along with a message. Call it only while serving the guest, whose readings are then all in. */
   take: () => Progress
