@@ -99,6 +99,7 @@ describe('The pool', { concurrency: 3 }, () => {
       (await Promise.all(waiting)).map(({ failure }) => failure.code),
       ['BUSY', 'TIMEOUT', 'ABORTED'],
     )
+    assert.match((await waiting[1]).error, /wallTimeout.* It was waiting for a worker/)
     assert.equal(sandbox.stats().queued, 0)
   })
 

@@ -50,10 +50,13 @@ export function createDeadline(bounds: Bounds, onExpiry: (fault: Fault) => void)
     if (cleared) return
     const now = performance.now()
     if (now >= wallEnd) {
+      const advice = started
+        ? 'Make fewer or quicker calls per run.'
+        : 'It was waiting for a worker, or behind another program. Try again later.'
       onExpiry(
         fault(
           'TIMEOUT',
-          `Execution timed out at its ${wallTimeout} ms wallTimeout, which counts waiting too. Make fewer or quicker calls per run.`,
+          `Execution timed out at its ${wallTimeout} ms wallTimeout, which counts waiting too. ${advice}`,
         ),
       )
     } else if (countingSince === undefined) arm(wallEnd)
