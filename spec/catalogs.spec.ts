@@ -172,7 +172,9 @@ describe('A large catalog', () => {
           return `Reads report ${at}`
         },
       })
-      const tools = Object.fromEntries(Array.from({ length: 10_000 }, (_, at) => [`report${at}`, tool(at)]))
+      const tools = Object.fromEntries(
+        Array.from({ length: 10_000 }, (_, at) => [`report${at}`, Object.freeze(tool(at))]),
+      )
       return { reads, provider: { name: 'archive', description: 'Old. '.repeat(999), tools: Object.freeze(tools) } }
     }
 
@@ -194,6 +196,14 @@ describe('A large catalog', () => {
     const search = searcher([provider])
     const found = async () => methodsIn((await search(['apple']))[0])
     assert.deepEqual(await found(), ['a'])
+    provider.tools.a.description = 'Pears'
+    assert.deepEqual(await found(), [])
+    provider.tools.a.inputSchema = object({ apple: { type: 'string' } })
+    provider.tools.a.description = 'Apples'
+    assert.deepEqual(await found(), ['a'])
+    provider.tools.a.inputSchema = object({ plum: { type: 'string' } })
+    assert.deepEqual(methodsIn((await search(['apple plum']))[0]), ['a'])
+    assert.deepEqual(methodsIn((await search(['plum']))[0]), ['a'])
     provider.tools = described({ b: 'Apples', c: 'Pears' })
     assert.deepEqual(await found(), ['b'])
     provider.tools.c.description = 'Apples'

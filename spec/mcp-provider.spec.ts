@@ -316,11 +316,23 @@ for (const [line, make] of Object.entries(CLIENTS)) {
       ])
     })
 
-    it('and keeps one frozen list until the server has another', async () => {
+    it("and lets its caller remove a tool, and keeps the caller's description", async () => {
+      let names = ['a', 'b']
+      const { send, provider, grant } = await bare(make(), { list: () => named(...names) })
+      await result('api.a()', grant)
+      delete provider.tools.a
+      provider.description = 'Mine'
+      assert.equal((await failure('api.a()', grant)).name, 'ToolNotFoundError')
+      names = ['c']
+      await send({ method: 'notifications/tools/list_changed' })
+      await until(() => provider.tools.c)
+      assert.equal(provider.description, 'Mine')
+    })
+
+    it('and keeps one list until the server has another', async () => {
       let names = ['a']
       const { send, provider, grant } = await bare(make(), { list: () => named(...names) })
       const { tools } = provider
-      assert.ok(Object.isFrozen(tools))
       await send({ method: 'notifications/tools/list_changed' })
       await result('api.a()', grant)
       assert.equal(provider.tools, tools)

@@ -32,7 +32,7 @@ describe("An OpenAPI document's tools", () => {
       'a_b_2',
       '__proto__',
     ])
-    assert.ok(Object.isFrozen(tools))
+    assert.ok(delete tools['a/b'])
   })
 
   it('are described by summary, method and path, and annotated by method', () => {

@@ -8,6 +8,8 @@ export interface Entry {
   tool: Tool
   description: string
   needsApproval: boolean
+  inputSchema: unknown
+  outputSchema: unknown
 }
 
 export interface Catalog {
@@ -34,11 +36,13 @@ function descriptionOf(tool: Tool): string {
 
 function isCurrent({ entries }: Catalog, tools: Tools): boolean {
   const names = Object.keys(tools)
-  const isSame = ({ name, tool, description, needsApproval }: Entry, at: number): boolean =>
+  const isSame = ({ name, tool, description, needsApproval, inputSchema, outputSchema }: Entry, at: number): boolean =>
     name === names[at] &&
     tool === tools[name] &&
     description === descriptionOf(tool) &&
-    needsApproval === Boolean(definitionOf(tool).needsApproval)
+    needsApproval === Boolean(definitionOf(tool).needsApproval) &&
+    inputSchema === definitionOf(tool).inputSchema &&
+    outputSchema === definitionOf(tool).outputSchema
   return names.length === entries.length && entries.every(isSame)
 }
 
@@ -49,6 +53,8 @@ function list(tools: Tools): Catalog {
     tool,
     description: descriptionOf(tool),
     needsApproval: Boolean(definitionOf(tool).needsApproval),
+    inputSchema: definitionOf(tool).inputSchema,
+    outputSchema: definitionOf(tool).outputSchema,
   }))
   const named = new Map<string, Entry[]>()
   for (const entry of entries)
@@ -61,12 +67,14 @@ function list(tools: Tools): Catalog {
   return { entries, named, leastLength, needingApproval: entries.filter(({ needsApproval }) => needsApproval) }
 }
 
-/** The same object until the tools change. Frozen ones are taken not to, and others are compared one by one. */
+/** The same object until the tools change. They are compared one by one, unless they and their list are frozen. */
 export function catalogOf({ tools = NO_TOOLS }: Provider): Catalog {
   const known = catalogs.get(tools)
   if (known?.frozen) return known.catalog
   const catalog = known && isCurrent(known.catalog, tools) ? known.catalog : list(tools)
-  catalogs.set(tools, { catalog, frozen: Object.isFrozen(tools) })
+  const frozen =
+    Object.isFrozen(tools) && catalog.entries.every(({ tool }) => typeof tool === 'function' || Object.isFrozen(tool))
+  catalogs.set(tools, { catalog, frozen })
   return catalog
 }
 

@@ -73,7 +73,8 @@ export function startUpstream(server: Server, version: string, changed: () => vo
       tool,
       Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) }),
     ])
-    provider.tools = toolsOf(new Map(lasting))
+    // Frozen, so that no run or search has to look for changes.
+    provider.tools = Object.freeze(toolsOf(new Map(lasting)))
     about = [entry.description, instructions && hide(instructions)].filter(Boolean).join('\n\n')
     trouble = undefined
     log(`Serving ${current.size} of ${tools.size} tools as ${name}.`)

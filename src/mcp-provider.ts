@@ -12,10 +12,9 @@ export type ServerTools = Map<string, ToolDefinition>
 
 export const ARRIVES_PARSED = 'An answer that is JSON text arrives already parsed, with very large integers as strings.'
 
-/** Frozen, so that what is worked out from a list can be kept until the next. */
 export function toolsOf(tools: ServerTools): Record<string, ToolDefinition> {
   const keys = distinctKeys([...tools.keys()])
-  return Object.freeze(Object.fromEntries([...tools].map(([name, tool]) => [keys.get(name), tool])))
+  return Object.fromEntries([...tools].map(([name, tool]) => [keys.get(name), tool]))
 }
 
 /** Gives `onTools` the server's tools before it resolves, and again whenever they differ. */
@@ -78,10 +77,13 @@ export async function followTools(client: McpClient, onTools: (tools: ServerTool
  */
 export async function mcpProvider(name: string, client: McpClient): Promise<Provider> {
   const provider: Provider = { name: providerName(name), tools: {} }
+  let told: string | undefined
   await followTools(client, (tools) => {
     provider.tools = toolsOf(tools)
     const description = [client.getInstructions?.(), tools.size > 0 && ARRIVES_PARSED].filter(Boolean).join('\n\n')
-    if (description) provider.description = description
+    // One that the caller wrote stays.
+    if (description && provider.description === told) provider.description = description
+    told = description || told
   })
   return provider
 }

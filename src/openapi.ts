@@ -72,7 +72,7 @@ function createProvider(name: string, given: unknown, options: { baseUrl?: unkno
 
   const names = nameOperations(operations)
   const tools = Object.fromEntries(operations.map((operation, index) => [names[index], toolOf(operation)]))
-  return { name: providerName(name), description: describeApi(document), tools: Object.freeze(tools) }
+  return { name: providerName(name), description: describeApi(document), tools }
 }
 
 /**
