@@ -13,7 +13,7 @@ export interface Chosen {
   entries: Entry[]
 }
 
-export interface Signature {
+interface Signature {
   input: Part | undefined
   optional: boolean
   output: Part

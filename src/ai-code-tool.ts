@@ -1,7 +1,7 @@
 // Code mode as one AI SDK tool.
 import { type FlexibleSchema, jsonSchema, type Tool } from 'ai'
 import { isUnsettled } from './agent-approval.ts'
-import { openCodeMode, SEND_CODE } from './agent-code-tool.ts'
+import { openCodeMode, SEND_CODE } from './agent-code-mode.ts'
 import { PROGRAM_SCHEMA } from './agent-describe.ts'
 import { readCodeToolOptions } from './agent-options.ts'
 import { type CodeToolOutput, toModelOutput, toOutput } from './ai-output.ts'

@@ -1,6 +1,6 @@
 // The two tools of the MCP server, apart from any protocol.
 import { withoutSuspension, withoutWaiting } from './agent-approval.ts'
-import { type CodeMode, openCodeMode, SEND_CODE } from './agent-code-tool.ts'
+import { type CodeMode, openCodeMode, SEND_CODE } from './agent-code-mode.ts'
 import { PROGRAM_SCHEMA } from './agent-describe.ts'
 import type { Setup } from './agent-options.ts'
 import { searchTools } from './agent-search.ts'
