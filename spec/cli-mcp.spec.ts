@@ -49,7 +49,7 @@ describe('isolet mcp, given a file as people save it,', () => {
     notOn: { ...upstream('${input:unused}'), enabled: false },
     ...Object.fromEntries(Object.entries(REFUSED).map(([name, [entry]]) => [name, entry])),
   }
-  const project = dirname(save('project/.env', '\ufeffFROM_FILE="a b"\r\n# Mine\rOVERRIDDEN=file\r\nGONE=1\r\n'))
+  const project = dirname(save('project/.env', '\ufeffFROM_FILE="a b"\r\n# Mine\rOVERRIDDEN=file\r\nGONE=1${HOME}\r\n'))
   let gateway: Awaited<ReturnType<typeof overStdio>>
   before(async () => {
     const json = JSON.stringify({ inputs: [], theme: 'dark', servers }, null, 2).replace('"ID"', '12345678901234567890')
@@ -75,6 +75,7 @@ describe('isolet mcp, given a file as people save it,', () => {
   })
 
   it('says what has no effect', () => {
+    assert.match(gateway.said(), /my-rows: In its envFile, GONE has a \$\{…\}, which is not filled in/)
     for (const line of [/no effect: theme/, /"colour" is unknown/, /"autoApprove" has no effect/, /tool "delete_rwo"/])
       assert.match(gateway.said(), line)
   })
@@ -85,6 +86,7 @@ describe('isolet mcp, given a file as people save it,', () => {
       const message = await gateway.error(`${name}.anything()`)
       assert.match(message, reason)
       assert.ok(message.startsWith(`The server ${name} is unavailable.`) && description.includes(message), message)
+      assert.equal(description.split(`The server ${name} is`).length, 2)
       assert.match(gateway.said(), new RegExp(`${name}: Unavailable.*${reason.source}`))
     }
     assert.doesNotMatch(description + gateway.said(), /s3cret/)
@@ -123,6 +125,20 @@ describe('isolet mcp', () => {
       stdout: '',
       stderr: /^isolet: Could not read \S*cut\.json: line 2, column 26: this is not JSON \(colon expected\)\.\n$/,
     }))
+
+  it("stops at another client's list of servers to withhold", () =>
+    assert.rejects(run(save('off.json', { disabledMcpServers: ['rows'], mcpServers: { rows: upstream() } })), {
+      code: 1,
+      stderr: /disabledMcpServers is not read, and may be meant to withhold a server/,
+    }))
+
+  it('says which Node started it, if that is too old', () => {
+    const old = "data:text/javascript,Object.defineProperty(process.versions,'node',{value:'22.1.0'})"
+    return assert.rejects(promisify(execFile)(process.execPath, ['--import', old, CLI, 'mcp', 'absent.json']), {
+      code: 1,
+      stderr: /^isolet: It needs Node >=24, but \S+ is .* Start it with a newer one/,
+    })
+  })
 
   it('has help', async () => assert.match((await run('--help')).stdout, /^Usage: isolet mcp CONFIG/))
 })

@@ -108,6 +108,12 @@ describe('codeTool', () => {
       assert.match(toolWith({ outbound: { hosts: [] } }).description, /no network/)
     })
 
+    it('does not say that fetch rejects when a provider has that name', async () => {
+      const tool = toolWith({ providers: [{ name: 'fetch', tools: { page: () => 'text' } }] })
+      assert.doesNotMatch(tool.description, /fetch rejects/)
+      assert.deepEqual(await shown(tool, 'fetch.page()'), { result: 'text' })
+    })
+
     it('names the packages before the files beneath them, and counts the rest', () => {
       const files = Array.from({ length: 300 }, (_, at) => [`big/${at}.js`, ''])
       const { description } = toolWith({ modules: { ...Object.fromEntries(files), zod: '' } })

@@ -45,8 +45,9 @@ function modulesLine({ modules }: Granted): string | undefined {
 }
 
 /** Reads `hosts` alone, since the rest of `outbound` may hold credentials. */
-function fetchLine({ outbound }: Granted): string | undefined {
-  if (outbound === undefined) return undefined
+function fetchLine({ outbound, providers }: Granted): string | undefined {
+  // A provider of that name, which is the usual one for an MCP server, takes the global.
+  if (outbound === undefined || providers.some(({ name }) => name === 'fetch')) return undefined
   if (outbound === 'native') return 'fetch reaches the public internet.'
   if (typeof outbound === 'function') return 'fetch is available, though a request may be refused.'
   if (!outbound?.hosts.length) return 'There is no network: fetch rejects.'

@@ -59,6 +59,9 @@ export function readEntry(entry: Fields, place: Place, secrets: Secrets, warn: (
   const filled = (field: string, value = entry[field]): string => expand(textOf(value, field), field, scope)
   const pathIn = (field: string, folder: string): string => resolve(folder, filled(field))
   const fromFile = (entry.envFile ? parseEnv(readText(pathIn('envFile', place.workspace))) : {}) as Strings
+  for (const [name, value] of Object.entries(fromFile))
+    if (value.includes('${'))
+      warn(`In its envFile, ${name} has a \${…}, which is not filled in there. Write that in env.`)
   scope.env = { ...process.env, ...fromFile }
 
   function record(field: string, base: Strings = {}): Strings {

@@ -19,6 +19,8 @@ export interface Server {
 
 /** The configs that the gateways above this one serve, so that one which names itself does not start without end. */
 const CHAIN = 'ISOLET_MCP_CONFIGS'
+/** As Claude Code's `disabledMcpjsonServers`, or Gemini CLI's older `allowMCPServers`. */
+const LISTS_SERVERS = /^(?:disab|exclu|allow|den[iy]|block).*servers$/i
 const CLIENT_FOLDER = /^\.(?:vscode|cursor|roo|gemini)$/
 
 /** A project's `.vscode/mcp.json` speaks of that project. The home folder is no project, and must not be handed out. */
@@ -60,6 +62,14 @@ function entriesOf(config: unknown, path: string, log: (line: string) => void): 
     throw new Error(`${path} needs an object "mcpServers" or "servers", with an entry for each server.`)
   if (![allowed ?? [], excluded ?? []].every(Array.isArray))
     throw new Error(`In ${path}, mcp.allowed and mcp.excluded must be lists of names.`)
+  const [withholding] =
+    Object.entries(rest).find(
+      ([field, value]) => LISTS_SERVERS.test(field) && Array.isArray(value) && value.length > 0,
+    ) ?? []
+  if (withholding)
+    throw new Error(
+      `In ${path}, ${withholding} is not read, and may be meant to withhold a server. Use "disabled": true in its entry.`,
+    )
   const unused = [...Object.keys(rest), ...Object.keys(more).map((field) => `mcp.${field}`)]
   if (unused.length > 0) log(`These fields of ${path} have no effect: ${unused.join(', ')}.`)
   const has = (names: unknown, name: string): boolean | undefined => (names as string[] | undefined)?.includes(name)

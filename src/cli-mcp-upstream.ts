@@ -32,21 +32,15 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   const stop = new AbortController()
   const tried = Promise.withResolvers<void>()
   let trouble: string | undefined = `The server ${name} is still starting. Try again in a moment.`
-  let about: string | undefined
   let current: ServerTools = new Map()
   let restart: PromiseWithResolvers<void> | undefined
-
-  function publish(): void {
-    provider.description = [trouble, about].filter(Boolean).join('\n\n') || undefined
-    changed()
-  }
 
   function fail(reason: string): void {
     const sentence = `The server ${name} is unavailable. ${hide(reason)}`
     if (sentence === trouble) return
     trouble = sentence
     log(`Unavailable. ${reason}`)
-    publish()
+    changed()
   }
 
   /** A run keeps the tools that it began with, so each call looks for the connection of the moment. */
@@ -75,10 +69,11 @@ export function startUpstream(server: Server, version: string, changed: () => vo
     ])
     // Frozen, so that no run or search has to look for changes.
     provider.tools = Object.freeze(toolsOf(new Map(lasting)))
-    about = [entry.description, instructions && hide(instructions)].filter(Boolean).join('\n\n')
+    provider.description =
+      [entry.description, instructions && hide(instructions)].filter(Boolean).join('\n\n') || undefined
     trouble = undefined
     log(`Serving ${current.size} of ${tools.size} tools as ${name}.`)
-    publish()
+    changed()
   }
 
   async function keepConnected(entry: Entry, source: Launch | Remote): Promise<void> {
@@ -113,7 +108,6 @@ export function startUpstream(server: Server, version: string, changed: () => vo
     offer(entry, new Map(Object.entries(tools)) as ServerTools, description)
   }
 
-  provider.description = trouble
   const ended = run()
     .catch((error: Error) => fail(error.message))
     .finally(tried.resolve)

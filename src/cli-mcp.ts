@@ -68,7 +68,7 @@ export async function main(args: string[], version: string): Promise<void> {
     },
   })
   try {
-    // Clients often start a command with an old Node, and this says so before any server runs.
+    // If no program can run, this says why before any server starts.
     const { failure, error } = await sandbox.execute({ code: '0' })
     if (failure?.code === 'ENGINE_UNAVAILABLE') throw new Error(error)
     const servers = readConfig(path, log)

@@ -23,7 +23,12 @@ isolet <command> --help lists a command's options. isolet --version prints the v
 
 async function main(words: string[]): Promise<void> {
   const [name = '', ...args] = words
-  const { version } = JSON.parse(readFileSync(new URL('../package.json', import.meta.url), 'utf8'))
+  const { version, engines } = JSON.parse(readFileSync(new URL('../package.json', import.meta.url), 'utf8'))
+  // Clients often start a command with another Node than the terminal has.
+  if (Number.parseInt(process.versions.node, 10) < Number(engines.node.replace('>=', '')))
+    throw new Error(
+      `It needs Node ${engines.node}, but ${process.execPath} is ${process.version}. Start it with a newer one: /path/to/node ${process.argv[1]} …`,
+    )
   const command = Object.hasOwn(COMMANDS, name) ? await COMMANDS[name]?.load() : undefined
   if (words.includes('--help') || words.includes('-h')) console.log(command?.HELP ?? HELP)
   else if (words.includes('--version') || words.includes('-v')) console.log(version)
