@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import http from 'node:http'
 import { describe, it } from 'node:test'
 import { gzipSync } from 'node:zlib'
 import { describeProviders } from '../src/index.ts'
@@ -13,6 +14,13 @@ const getting = (path, parameters = []) => ({ [path]: { get: { operationId: 'get
 const posting = (content, more = {}) => ({
   '/things': { post: { operationId: 'post', requestBody: { content, ...more } } },
 })
+
+/** A public address for a loopback server. Every checked connection goes to that server, so none leaves the machine. */
+function asPublic(test, { port }) {
+  const { request } = http
+  test.mock.method(http, 'request', (options) => request({ ...options, host: '127.0.0.1', port }))
+  return 'http://8.8.8.8'
+}
 
 describe("An operation's parameters", () => {
   const VALUES = ['blue', ['blue', 'black'], { R: 100, G: 200 }]
@@ -408,7 +416,7 @@ describe("An API's credentials", () => {
 
   it('follow a redirect within the origin, and never one that leaves it, even to come back', async (t) => {
     const other = await listen(t, (_, response) => response.writeHead(302, { location: `${api.url}/back` }).end())
-    const hops = { '/things': [307, '/moved'], '/moved': [303, other.url] }
+    const hops = { '/things': [307, '/moved'], '/moved': [303, asPublic(t, other)] }
     const handle = ({ url }, response) =>
       hops[url] ? response.writeHead(hops[url][0], { location: hops[url][1] }).end() : response.end('7')
     const api = await mockApi(t, posting(json({}).content), { handle, headers: credentials })
@@ -428,16 +436,32 @@ describe("An API's credentials", () => {
     ])
   })
 
-  it('go with no redirect to another host without https, or one that never ends: both are refused', async (t) => {
-    const other = await listen(t)
-    const handle = ({ url }, response) =>
-      response.writeHead(302, { location: url === '/loop' ? url : `http://localhost:${other.port}` }).end()
-    const api = await mockApi(t, getting('/{to}'), { handle })
-    assert.match(
-      await result(thrownBy("api.get({ to: 'away' })"), api.granted),
-      /redirected to http:\/\/localhost:\d+, and another host must use https$/,
+  it('do not go with a body to a public host, whose answer is decoded and bounded', async (t) => {
+    const other = await listen(t, (_, response, body) =>
+      response.writeHead(200, { 'content-encoding': 'gzip' }).end(gzipSync(JSON.stringify('x'.repeat(Number(body))))),
     )
-    assert.match(await result(thrownBy("api.get({ to: 'loop' })"), api.granted), /redirected more than 20 times$/)
-    assert.equal(other.requests.length, 0)
+    const location = asPublic(t, other)
+    const handle = (_, response) => response.writeHead(307, { location }).end()
+    const api = await mockApi(t, posting(json({}).content), { handle, headers: credentials })
+    assert.equal(await result('api.post({ body: 3 })', api.granted), 'xxx')
+    const { headers } = other.requests[0]
+    assert.deepEqual([headers['content-type'], headers['x-api-key']], ['application/json', undefined])
+    assert.match(
+      await result(thrownBy('api.post({ body: 200_000 })'), { ...api.granted, payloadLimit: 100_000 }),
+      /^PayloadTooLargeError: The answer of POST \/things/,
+    )
+  })
+
+  it('go with no redirect to a private address of another origin, or one that never ends', async (t) => {
+    const other = await listen(t)
+    const places = { '/port': other.url, '/name': `https://localhost:${other.port}`, '/scheme': 'data:,7' }
+    const handle = ({ url }, response) => response.writeHead(302, { location: places[url] ?? url }).end()
+    const api = await mockApi(t, getting('/{to}'), { handle })
+    const thrown = (to) => result(thrownBy(`api.get({ to: '${to}' })`), api.granted)
+    assert.equal(await thrown('port'), 'Error: GET /{to} failed: 127.0.0.1 is not a public address')
+    assert.equal(await thrown('name'), 'Error: GET /{to} failed: localhost is not a public address')
+    assert.match(await thrown('scheme'), /redirected to data:.*which is not https$/)
+    assert.match(await thrown('loop'), /redirected more than 20 times$/)
+    assert.equal(other.connections(), 0)
   })
 })

@@ -1,12 +1,11 @@
 // Makes one request of an API, and reads its answer. This is the only place where the credentials meet a request.
-import { type AddedHeaders, createMask, payloadLimitOf, tooLarge } from './agent-http.ts'
+import { type AddedHeaders, createMask, isFault, payloadLimitOf, tooLarge } from './agent-http.ts'
 import { parseJson } from './agent-json.ts'
 import type { ToolContext } from './index.ts'
 import type { Operation } from './openapi-operations.ts'
+import { follow } from './openapi-redirects.ts'
 import type { ApiRequest } from './openapi-request.ts'
 
-const MAX_REDIRECTS = 20
-const REDIRECTS = new Set([301, 302, 303, 307, 308])
 const TEXT = /^text\/|[/+](xml|yaml|x-yaml|x-ndjson|jsonl|javascript|x-www-form-urlencoded)\s*(;|$)/i
 /** Some servers give every type a charset. */
 const BINARY = /^(image|audio|video)\/|\/(octet-stream|pdf|zip|gzip)\b/i
@@ -26,32 +25,6 @@ function withCredentials({ headers: own, body }: ApiRequest, added: AddedHeaders
       .filter((cookie) => !fixed.includes(cookieName(cookie)))
   if (others?.length) headers.set('cookie', [added.get('cookie'), ...others.map((each) => each.trim())].join('; '))
   return headers
-}
-
-function redirected(request: ApiRequest, status: number, location: string, api: URL): ApiRequest {
-  const url = new URL(Buffer.from(location, 'latin1').toString(), request.url)
-  // A program may be able to choose where an API redirects. What is private to a network seldom has a certificate.
-  if (url.protocol !== 'https:' && !(url.protocol === api.protocol && url.hostname === api.hostname))
-    throw new Error(`it was redirected to ${url.protocol}//${url.host}, and another host must use https`)
-  if (url.username || url.password) throw new Error('it was redirected to a URL that holds credentials')
-  const becomesGet = status === 303 ? request.method !== 'HEAD' : status < 303 && request.method === 'POST'
-  const stays = ([name]: [string, string]): boolean =>
-    name === 'content-type' ? !becomesGet : name === 'accept' || url.origin === request.url.origin
-  const headers = new Map([...request.headers].filter(stays))
-  return becomesGet ? { url, method: 'GET', headers, body: undefined } : { ...request, url, headers }
-}
-
-/** By hand, since `fetch` would take every header but `authorization` and `cookie` to another origin. */
-async function follow(first: ApiRequest, signal: AbortSignal): Promise<Response> {
-  for (let request = first, redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const { url, method, headers, body = null } = request
-    const response = await fetch(url, { method, headers: [...headers], body, redirect: 'manual', signal })
-    const location = response.headers.get('location')
-    if (!REDIRECTS.has(response.status) || location === null) return response
-    await response.body?.cancel()
-    request = redirected(request, response.status, location, first.url)
-  }
-  throw new Error(`it was redirected more than ${MAX_REDIRECTS} times`)
 }
 
 /** The body, or `undefined` as soon as it passes `limit`. */
@@ -107,10 +80,11 @@ export async function send(
   let response: Response
   let bytes: Uint8Array | undefined
   try {
-    response = await follow({ ...request, headers: withCredentials(request, added) }, signal)
+    response = await follow({ ...request, headers: withCredentials(request, added) }, limit, signal)
     bytes = await readUpTo(response, limit)
   } catch (error) {
     signal.throwIfAborted()
+    if (isFault(error)) throw tooLarge(`The answer of ${label}`, limit)
     const { message, code } = ((error as Error).cause ?? error) as NodeJS.ErrnoException
     throw Object.assign(new Error(mask(`${label} failed: ${message || code}`)), code && { code })
   }
