@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict'
+import dns from 'node:dns/promises'
 import http from 'node:http'
+import { syncBuiltinESMExports } from 'node:module'
 import { describe, it } from 'node:test'
 import { gzipSync } from 'node:zlib'
 import { describeProviders } from '../src/index.ts'
@@ -15,11 +17,17 @@ const posting = (content, more = {}) => ({
   '/things': { post: { operationId: 'post', requestBody: { content, ...more } } },
 })
 
-/** A public address for a loopback server. Every checked connection goes to that server, so none leaves the machine. */
+/** A name that passes for public. Its look-up is mocked and its connections go to the loopback server, so nothing leaves. */
 function asPublic(test, { port }) {
   const { request } = http
   test.mock.method(http, 'request', (options) => request({ ...options, host: '127.0.0.1', port }))
-  return 'http://8.8.8.8'
+  const { mock } = test.mock.method(dns, 'lookup', async () => [{ address: '8.8.8.8', family: 4 }])
+  syncBuiltinESMExports()
+  test.after(() => {
+    mock.restore()
+    syncBuiltinESMExports()
+  })
+  return 'http://files.test'
 }
 
 describe("An operation's parameters", () => {
