@@ -38,15 +38,20 @@ describe('A large catalog', () => {
     const github = openApiProvider('github', readJson('../node_modules/@octokit/openapi/generated/api.github.com.json'))
     const search = searcher([github])
 
-    // The cases are model-labelled.
-    for (const file of ['searches', 'searches-more'])
-      it(`has the wanted one in the first five, 15 times in 16, for ${file}.json`, async () => {
-        const cases = readJson(`./cases/${file}.json`)
+    // The cases are model-labelled. The held-out ones measure the ranking only while nothing is tuned on them.
+    for (const [file, set, least] of [
+      ['searches', undefined, 15],
+      ['searches-more', undefined, 60],
+      ['searches-more', 'tuning', 96],
+      ['searches-more', 'held-out', 56],
+    ])
+      it(`has a wanted one in the first five for ${least} ${set ?? 'plain'} cases of ${file}.json`, async () => {
+        const cases = readJson(`./cases/${file}.json`).filter((each) => each.set === set)
         const answers = await search(cases.map(({ query }) => query))
-        const missed = cases.filter(
-          ({ operationId }, at) => !methodsIn(answers[at]).includes(operationId.replace(/\W/g, '_')),
+        const found = cases.filter(({ operationId }, at) =>
+          [operationId].flat().some((id) => methodsIn(answers[at]).includes(id.replace(/\W/g, '_'))),
         )
-        assert.ok(missed.length <= cases.length / 16, `${missed.length} are missed`)
+        assert.ok(found.length >= least, `${found.length} of ${cases.length} are found`)
       })
 
     it('gives a tool for its name, however that is spelled', async () => {
@@ -62,7 +67,8 @@ describe('A large catalog', () => {
     })
 
     it('finds nothing for what no operation does', async () => {
-      for (const text of await search(['send an email', 'send emails', 'order a pizza', 'the weather in Paris']))
+      const queries = ['send an email', 'send emails', 'order a pizza', 'the weather in Paris', 'book a flight']
+      for (const text of await search([...queries, 'reserve a table', 'translate this text']))
         assert.match(text, /^No tool matches/)
     })
   })
@@ -76,6 +82,48 @@ describe('A large catalog', () => {
         'search for files': 'find_files',
       },
     ))
+
+  it('reads derived words, prefixes and phrases', () =>
+    findsFirst(
+      described({
+        get_page: '',
+        set_page_protection: '',
+        delete_page_protection: '',
+        request_page_build: '',
+        create_invitation: '',
+        enable_alerts: '',
+        disable_alerts: '',
+        list_users: '',
+        get_current_user: '',
+      }),
+      {
+        'protect a page': 'set_page_protection',
+        'unprotect a page': 'delete_page_protection',
+        'rebuild a page': 'request_page_build',
+        'send an invite': 'create_invitation',
+        'turn off alerts': 'disable_alerts',
+        'turn on alerts': 'enable_alerts',
+        'who am I': 'get_current_user',
+      },
+    ))
+
+  it('takes an update for the way to change one of its fields', () =>
+    findsFirst(
+      {
+        update_page_owner: { execute },
+        update_page: { execute, inputSchema: object({ title: { type: 'string' } }) },
+        get_title: { execute },
+      },
+      { 'change the title': 'update_page' },
+    ))
+
+  it('answers an unknown verb with a tool or a provider that is about its object', async () => {
+    await findsFirst(described({ reserve_flight: 'Reserves a seat on a flight' }), {
+      'book a flight': 'reserve_flight',
+    })
+    const [text] = await searcher([{ name: 'weather', tools: described({ forecast: '' }) }])(['check the weather'])
+    assert.deepEqual(methodsIn(text), ['forecast'])
+  })
 
   it('splits camelCase names', () =>
     findsFirst(described({ getHTTPStatus: '', listUserAccounts: '', deleteUserAccount: '', createDir: '' }), {

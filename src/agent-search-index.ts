@@ -18,8 +18,9 @@ export interface Index {
   holding: Map<string, Set<string>>
 }
 
-export const WEIGHTS = { name: 1, summary: 0.9, rest: 0.3, parameter: 0.25 }
+export const WEIGHTS = { name: 1, summary: 0.9, field: 0.6, rest: 0.3, parameter: 0.25 }
 /** How much a word of like meaning or spelling counts, beside the word itself. */
+const DERIVED = 0.9
 const SYNONYM = 0.7
 const SIMILAR = 0.6
 /** Characters. What a description says later is seldom what the tool is for. */
@@ -45,8 +46,11 @@ function readTool(entry: Entry, wordsOf: (text: string) => string[]) {
   const text = entry.description.trim().slice(0, TEXT_READ)
   const [name, summary] = [new Set(wordsOf(entry.name)), new Set(wordsOf(summaryOf(text)))]
   const weights = new Map<string, number>()
-  for (const word of wordsOf(parametersOf(entry))) weights.set(word, WEIGHTS.parameter)
+  const parameters = wordsOf(parametersOf(entry))
+  for (const word of parameters) weights.set(word, WEIGHTS.parameter)
   for (const word of wordsOf(text.replace(/https?:\/\/\S+/g, ''))) weights.set(word, WEIGHTS.rest)
+  // A tool that updates a thing is the way to change each of its fields, which its summary seldom names.
+  if (name.has('updat') || name.has('edit')) for (const word of parameters) weights.set(word, WEIGHTS.field)
   for (const word of summary) weights.set(word, WEIGHTS.summary)
   for (const word of name) weights.set(word, WEIGHTS.name)
   return { entry, weights, headline: [name, summary].filter(({ size }) => size > 0) }
@@ -61,7 +65,7 @@ function build({ entries }: Catalog): Index {
   const counts = new Map<string, number>()
   for (const { headline } of tools)
     for (const word of new Set(headline.flatMap((part) => [...part]))) counts.set(word, (counts.get(word) ?? 0) + 1)
-  const sizeOf = (word: string): number => rarity(counts.get(word) ?? 0, entries.length) ** 2
+  const sizeOf = (word: string): number => rarity(counts.get(word) ?? 0, entries.length)
   for (const { entry, weights, headline } of tools) {
     const shares = new Map<string, number>()
     for (const part of headline) {
@@ -86,17 +90,24 @@ const keep = keeper<Index>()
 
 export const indexOf = (catalog: Catalog): Index => keep([catalog], '', () => build(catalog))
 
+/** The same for the stems of `protect` and `protection`, or of `review` and `reviewer`. */
+const rootOf = (stem: string): string => stem.replace(/(?<=.{4})(?:at(?:ion|or)?|ion|ment|er|or|e|abl|ability)$/, '')
+
 /** A part of a compound, as in `zipball`, or another ending, in any language. */
 function isSimilar(word: string, other: string): boolean {
   if (word.length < 4) return /^\p{Lo}/u.test(word) || (word.length === 3 && other.startsWith(word))
-  return other.includes(word) || other.startsWith(word.slice(0, Math.max(4, word.length - 2)))
+  return (word.length > 4 && other.includes(word)) || other.startsWith(word.slice(0, Math.max(5, word.length - 2)))
 }
 
 /** The words that a query's word may stand for, each with how much it counts. */
-export function formsOf({ word, synonyms }: Term, { holding }: Index): Map<string, number> {
+export function formsOf({ word, synonyms }: Term, { places, holding }: Index): Map<string, number> {
   const forms = new Map<string, number>()
-  if (!/\d/.test(word))
-    for (const other of holding.get(word.slice(0, 3)) ?? []) if (isSimilar(word, other)) forms.set(other, SIMILAR)
+  const near = (to: string): string[] => (/\d/.test(to) ? [] : [...(holding.get(to.slice(0, 3)) ?? [])])
+  const derived = (from: string): string[] => near(from).filter((other) => rootOf(other) === rootOf(from))
+  for (const other of near(word)) if (isSimilar(word, other)) forms.set(other, SIMILAR)
+  // Unless a tool has the very word, "rebuild" is about builds and "unprotect" about protection.
+  if (!places.has(word)) for (const other of derived(word.replace(/^(?:re|un)(?=.{4})/, ''))) forms.set(other, SIMILAR)
   for (const other of synonyms) forms.set(other, SYNONYM)
+  for (const other of derived(word)) forms.set(other, DERIVED)
   return forms.set(word, 1)
 }

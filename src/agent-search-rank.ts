@@ -32,6 +32,10 @@ interface Candidate extends Match {
 
 /** What the action that a query implies adds to a tool's score. */
 const IMPLIED = 0.25
+/** What it adds that a tool's name and summary say nothing but the query's words. */
+const SHARE = 1.5
+/** The share from which a tool is about a word, and does not just mention it. */
+const ABOUT = 0.25
 /** Characters of a provider's description. */
 const TEXT_READ = 2000
 
@@ -63,7 +67,7 @@ function candidatesIn({ provider, catalog }: Listed, { terms, commands, implied 
     for (const [form, likeness] of formsOf(term, index))
       for (const { entry, weight, share } of index.places.get(form) ?? [])
         if (form === term.word || share > 0)
-          note(entry, at, { weight: weight * likeness, share: share * likeness, inHeadline: share > 0 })
+          note(entry, at, { weight: weight * likeness, share, inHeadline: share > 0 })
   for (const [word, weight] of implied)
     for (const { entry, share } of index.places.get(word) ?? []) {
       const candidate = share > 0 && found.get(entry)
@@ -88,14 +92,19 @@ function candidatesIn({ provider, catalog }: Listed, { terms, commands, implied 
 
 /**
  * Whether a tool is what was asked for, and does not just share a word with it. A query that starts with an action
- * needs a tool that does that, to something that the query names.
+ * needs a tool that does that, to something that the query names. With a verb that is not known, as in "book a
+ * flight", it is enough that the tool is about that thing, or makes or changes it.
  */
-function answers({ hits }: Candidate, { terms, commands }: Query): boolean {
+function answers({ hits, implied }: Candidate, { terms, commands, acts }: Query): boolean {
   const found = hits.filter(Boolean).length
   if (found === terms.length && found === 1) return true
   const [first, ...rest] = hits
-  if (commands)
-    return (first !== undefined && rest.some((hit) => hit?.inHeadline)) || (Boolean(first?.inHeadline) && found > 1)
+  const hasObject = rest.some((hit) => hit?.inHeadline)
+  if (commands) return (Boolean(first ?? implied) && hasObject) || (Boolean(first?.inHeadline) && found > 1)
+  // A provider's name is the one headline word that has no share.
+  const namesProvider = rest.some((hit) => hit?.inHeadline && hit.share === 0)
+  if (acts && !first && !namesProvider)
+    return hasObject && (Boolean(implied) || sum(rest.map((hit) => hit?.share ?? 0)) >= ABOUT)
   return found === terms.length || hits.some((hit) => hit?.inHeadline)
 }
 
@@ -110,7 +119,7 @@ export function rank(query: Query, listed: Listed[]): Match[] {
   function scoreOf({ hits, implied }: Candidate): number {
     const weight = sum(rarities.map((each, at) => each * (hits[at]?.weight ?? 0)))
     const share = sum([...hits, implied].map((hit) => hit?.share ?? 0))
-    return weight * (1 + Math.min(1, share)) * (1 + IMPLIED * (implied?.weight ?? 0))
+    return weight * (1 + SHARE * Math.min(1, share)) * (1 + IMPLIED * (implied?.weight ?? 0))
   }
   return candidates
     .map((candidate) => ({ candidate, score: scoreOf(candidate) }))
