@@ -13,7 +13,7 @@ import type { GuestSettings } from './shared-request.ts'
 const STUCK =
   'The program was waiting for a promise that nothing could settle: no call or timer was pending. Make every path through a new Promise call resolve or reject.'
 
-export interface Success {
+interface Success {
   report: Report | undefined
   returnedNothing: boolean
   madeCalls: boolean

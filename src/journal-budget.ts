@@ -20,7 +20,7 @@ export interface Journal {
 }
 
 /** What a run brings with it. That counts against its limit, but is a store's to hold. */
-export interface Inherited {
+interface Inherited {
   /** A resumed run's own records. */
   records?: JournalRecord[] | undefined
   /** In bytes: what its session has stored. */

@@ -6,7 +6,7 @@ import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { ModuleSpec } from './shared-request.ts'
 import type { ExecuteResult, LogLine } from './types.ts'
 
-export interface OpenCall {
+interface OpenCall {
   /** It has been suspended. */
   held: boolean
   /** It may have had its effect. */

@@ -10,7 +10,8 @@ const uncurry = bind.bind(call) as <This, Args extends unknown[], Result>(
 const getter = <Result>(owner: object, key: PropertyKey): ((receiver: unknown) => Result) =>
   uncurry(Object.getOwnPropertyDescriptor(owner, key)?.get as (this: unknown) => Result)
 
-export const { create, defineProperty, getOwnPropertyDescriptor, getPrototypeOf, hasOwn, keys, setPrototypeOf } = Object
+const { create, setPrototypeOf } = Object
+export const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf, hasOwn, keys } = Object
 export const { apply, deleteProperty } = Reflect
 export const { isArray } = Array
 export const { isView } = ArrayBuffer

@@ -94,7 +94,7 @@ export type TurnMessage =
   | ({ type: 'log'; level: LogLevel; line: string } & Progress)
 
 /** What a turn need not know. */
-export type StateMessage =
+type StateMessage =
   | ({ type: 'progress' } & Progress)
   // Something reached the program that no trace can hold.
   | { type: 'untraceable'; id: number }
