@@ -31,5 +31,5 @@ guest.__isolet.main(async () => {
   guest.console.log('')
   const answer = guest.tools.echo({ list: [1] })
   tell('reply', { call: 1, form: 'value', text: '{}', bytes: undefined })
-  return guest.__isolet.call(await answer)
+  return guest.__isolet.call(() => answer)
 })

@@ -19,7 +19,7 @@ const ROOMS = [
   ['program-.*', '(shared|program)-.*', 'acorn'],
   ['engine-.*|sandbox-worker', '(shared|program|engine)-.*', 'node:.*|isolated-vm'],
   [`(${CALLER})-.*|sandbox`, `(shared|${CALLER})-.*|types`, 'node:.*|ipaddr.js'],
-  ['agent-.*', '(shared|options|agent)-.*|types', ''],
+  ['agent-.*', '(shared|options|agent)-.*|run-result|types', ''],
   ['types', 'shared-errors', ''],
   ['index', `(shared|${CALLER}|agent)-.*|sandbox|types`, ''],
   // A leaf's own files share its name, and nothing else imports them.

@@ -5,6 +5,7 @@ import { type CodeToolOptions, readCodeToolOptions } from './agent-options.ts'
 import { KEEPING } from './agent-prompt.ts'
 import { SESSION_RULES } from './options-read.ts'
 import { checkFields, rule } from './options-rules.ts'
+import { failedResult } from './run-result.ts'
 import { asFault, invalid } from './shared-errors.ts'
 import type { ExecuteRequest, ExecuteResult, ResumeRequest } from './types.ts'
 
@@ -37,11 +38,6 @@ export interface CodeTool {
 const RUN_RULES = { signal: rule.signal, ...SESSION_RULES }
 const RESUME_RULES = { runId: rule.text, decisions: rule.anything, signal: rule.signal }
 
-function refused(error: unknown): ExecuteResult {
-  const { code, name, message } = asFault(error)
-  return { result: undefined, error: message, logs: [], failure: { code, name } }
-}
-
 /**
  * Code mode as one tool, for any framework: a description and a schema to give the model, and `run` for its calls.
  * Throws an `INVALID_REQUEST` error for a bad or unknown option.
@@ -65,7 +61,7 @@ export function codeTool(options: CodeToolOptions): CodeTool {
     try {
       return start().then((outcome) => mode.show(outcome, program))
     } catch (error) {
-      return Promise.resolve(mode.show(refused(error)))
+      return Promise.resolve(mode.show(failedResult(asFault(error), [])))
     }
   }
 

@@ -17,9 +17,12 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
     for (const message of messages) events.onMessage(message)
   }
 
-  // The addon calls in from outside Node's callback scope, where a tool's `process.nextTick` would not run.
+  // The addon calls in from outside Node's callback scope, so only the immediate runs a tool's `process.nextTick`.
   function send(message: FromEngine): void {
-    if (outbox.push(message) === 1) setImmediate(flush)
+    if (outbox.push(message) > 1) return
+    setImmediate(flush)
+    // A call is served in slices, and so need not wait for the event loop in order to be fair to it.
+    if (message.type === 'call') queueMicrotask(flush)
   }
 
   // Replacing this engine would stop no stuck work and free no memory, so the pool is told of neither.

@@ -381,7 +381,7 @@ export interface ExecuteRequest extends RunOptions {
 export interface ResumeRequest extends RunOptions {
   /** From the outcome's `suspended`. */
   runId: string
-  /** By `callId`. A call without one stays pending. */
+  /** By `callId`. A call without one is put to `approve` again. */
   decisions?: Record<string, Decision> | undefined
   /** Ends the run as `ABORTED`. */
   signal?: AbortSignal | undefined
