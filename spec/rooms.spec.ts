@@ -54,6 +54,19 @@ describe('The source', () => {
     assert.ok(importsOf('src/link-inline.ts').includes('./engine-server.ts'), 'a dynamic import is seen too')
   })
 
+  it('loads no leaf, no engine and no package with the built `isolet`', () => {
+    const files = new Set(['./index.js'])
+    const parts = []
+    for (const file of files) {
+      const text = read(`dist/${file}`)
+      for (const [, path] of text.matchAll(/^(?:import|\} from|import .* from) "(?!node:)(.*)";$/gm)) files.add(path)
+      // The bundler names each file that it has included.
+      parts.push(...[...text.matchAll(/^\/\/ (?:src\/|.*(?=node_modules))(\w+)/gm)].map(([, room]) => room))
+    }
+    const core = `shared|${CALLER}|agent|sandbox|index`
+    assert.deepEqual([parts.includes('sandbox'), parts.filter((room) => !matches(core, room))], [true, []])
+  })
+
   it('gives the guest only shared and program files', () => {
     const files = readdirSync(join(root, 'runtime'), { recursive: true }).filter((name) => name.endsWith('.ts'))
     const rooms = files.flatMap((name) =>

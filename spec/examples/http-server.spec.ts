@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url'
 
 describe('the HTTP server example', () => {
   it('serves requests on loopback, and stops when asked to', async (t) => {
-    const path = fileURLToPath(new URL('../docs-site/examples/http-server.ts', import.meta.url))
+    const path = fileURLToPath(new URL('../../docs-site/examples/http-server.ts', import.meta.url))
     const child = spawn(process.execPath, [path], {
       env: { ...process.env, PORT: '0' },
       stdio: ['ignore', 'pipe', 'inherit'],

@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { describe, it } from 'node:test'
 import { promisify } from 'node:util'
 
-const root = join(import.meta.dirname, '..')
+const root = join(import.meta.dirname, '../..')
 const node = (...args) => promisify(execFile)(process.execPath, args, { cwd: root, timeout: 60_000 })
 const guides = readdirSync(join(root, 'docs-site/guides')).filter((name) => name.endsWith('.md'))
 

@@ -5,7 +5,7 @@ import { it } from 'node:test'
 import { promisify } from 'node:util'
 
 it('has an example that reads a large file once, across a spin and a restart', async () => {
-  const example = join(import.meta.dirname, '../docs-site/examples/csv-session.ts')
+  const example = join(import.meta.dirname, '../../docs-site/examples/csv-session.ts')
   const { stdout } = await promisify(execFile)(process.execPath, ['--no-warnings', example], { timeout: 90_000 })
   function total(first, stride) {
     let sum = 0

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 
 const pathOf = (specifier) => fileURLToPath(import.meta.resolve(specifier))
-const example = (name) => pathOf(`../docs-site/examples/${name}.ts`)
+const example = (name) => pathOf(`../../docs-site/examples/${name}.ts`)
 const node = (...args) => promisify(execFile)(process.execPath, args, { cwd: pathOf('..') })
 const printedBy = async (name) => (await node(example(name))).stdout.trim().split('\n')
 

@@ -4,9 +4,9 @@ import { once } from 'node:events'
 import { join } from 'node:path'
 import { DatabaseSync } from 'node:sqlite'
 import { describe, it } from 'node:test'
-import { scratchFolder } from './support.ts'
+import { scratchFolder } from '../support.ts'
 
-const example = join(import.meta.dirname, '../docs-site/examples/support-agent.ts')
+const example = join(import.meta.dirname, '../../docs-site/examples/support-agent.ts')
 const [CLERK_TOKEN, MANAGER_TOKEN] = [crypto.randomUUID(), crypto.randomUUID()]
 
 async function start(test, folder) {
