@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { createSandbox, type ExecuteRequest } from 'isolet'
+import { createSandbox, type ExecuteRequest, type Provider } from 'isolet'
 import { median, residentMb, sum } from './resident.ts'
 
 const PARKED = 60
@@ -87,4 +87,24 @@ await compare(
   echo('Array(1e6).fill(1)', 1e6),
 )
 await compare('Refusing a 400 MB string', echo("'x'.repeat(4e8)", 'PAYLOAD_TOO_LARGE'))
+
+const catalogOf = (count: number): Provider['tools'] =>
+  Object.fromEntries(Array.from({ length: count }, (_, at) => [`tool${at}`, Object.freeze({ execute: () => at })]))
+const granting = (tools: () => Provider['tools']): Trial => [
+  () => ({ code: 'api.tool0()', providers: [{ name: 'api', tools: tools() }] }),
+  0,
+]
+const kept = [catalogOf(1), catalogOf(10_000), Object.freeze(catalogOf(10_000))]
+await compare('One call, granted 1 tool / 10,000 / 10,000 frozen', ...kept.map((tools) => granting(() => tools)))
+await compare(
+  'The same, with 10,000 tools that are new in each run',
+  granting(() => catalogOf(10_000)),
+)
+
+const declaring = (count: number): Trial => [
+  () => ({ code: `${Array.from({ length: count }, (_, at) => `const n${at} = ${at}\n`).join('')}n1` }),
+  1,
+]
+await compare('A program of 30,000 / 100,000 declarations', declaring(30_000), declaring(100_000))
+await compare('A trivial program in TypeScript', [(index) => ({ code: `const n: number = ${index}; 1` }), 1])
 await sandbox.close()
