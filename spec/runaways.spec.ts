@@ -191,6 +191,23 @@ describe('A flood', () => {
     })
   }
 
+  it("of inline calls lets the caller's event loop turn, though the tool works after an await", async () => {
+    await using inline = createSandbox({ isolation: 'inline' })
+    let longest = 0
+    let streak = 0
+    const busy = async () => {
+      await undefined
+      if (streak === 0) setImmediate(() => (streak = 0))
+      longest = Math.max(longest, ++streak)
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4)
+    }
+    const request = withTools({ busy }, { code: 'for (let i = 0; i < 40; i++) await tools.busy(); return 1' })
+    const outcomes = await Promise.all([1, 2, 3].map(() => inline.execute(request)))
+    assert.deepEqual(outcomes, Array(3).fill({ result: 1, logs: [] }))
+    // A slice holds three, and each run may add one on either side of it.
+    assert.ok(longest <= 9, `${longest} calls were served in one turn`)
+  })
+
   it('of large answers is encoded only as fast as the program takes them', async () => {
     let encoded = 0
     const big = () => ({ toJSON: () => `${'x'.repeat(4e6)}${encoded++ % 10}` })
