@@ -177,7 +177,7 @@ inBothModes('Tools', ({ isolation, run, result, failure }) => {
   })
 })
 
-inBothModes('A provider', ({ result, failure }) => {
+inBothModes('A provider', ({ isolation, result, failure }) => {
   const served = (dispatch, fields = {}) => ({ providers: [{ name: 'api', ...fields }], dispatch })
   const mirror = async (...call) => stringifyForDispatch({ result: call })
 
@@ -187,6 +187,14 @@ inBothModes('A provider', ({ result, failure }) => {
     assert.deepEqual(await result('[(await api.get({ a: 1 }, 2))[2], (await api.get())[2]]', single), ['{"a":1}', '{}'])
     const echo = (_provider, _tool, json) => stringifyForDispatch({ result: parseForDispatch(json) })
     assert.deepEqual(await result('await api.echo(Uint8Array.of(7), 1n)', served(echo)), [Uint8Array.of(7), 1n])
+  })
+
+  it('reads a lone surrogate that dispatch left unescaped in one way, whatever the length of its text', async () => {
+    const expected = isolation === 'inline' ? '\ud800' : '\ufffd'
+    for (const length of [1, 300]) {
+      const raw = served(async () => `{"result":"${'\ud800'.padEnd(length)}"}`)
+      assert.equal(await result('(await api.x())[0]', raw), expected)
+    }
   })
 
   it('throws where the envelope has an error, even an empty one', async () => {
