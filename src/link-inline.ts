@@ -1,7 +1,6 @@
 // A link to an engine in the caller's own process.
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Link, LinkEvents } from './link-types.ts'
-import { SLICE } from './run-scheduler.ts'
 import { describeError } from './shared-errors.ts'
 import { type FromEngine, PROTOCOL_VERSION } from './shared-protocol.ts'
 
@@ -11,8 +10,6 @@ const SETTLE = 20
 export function startInline(memoryLimit: number, events: LinkEvents): Link {
   let outbox: FromEngine[] = []
   let receive: Link['send'] = () => {}
-  /** Since when the immediate has been waiting for the event loop. */
-  let waitingSince: number | undefined
 
   function flush(): void {
     const messages = outbox
@@ -20,18 +17,9 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
     for (const message of messages) events.onMessage(message)
   }
 
-  function onImmediate(): void {
-    waitingSince = undefined
-    flush()
-  }
-
-  // The addon calls in from outside Node's callback scope, so only the immediate runs a tool's `process.nextTick`.
+  // The addon calls in from outside Node's callback scope, where a tool's `process.nextTick` would not run.
   function send(message: FromEngine): void {
-    if (outbox.push(message) > 1) return
-    if (waitingSince === undefined) setImmediate(onImmediate)
-    waitingSince ??= performance.now()
-    // The addon holds the event loop while any guest has a message, so calls go ahead of the loop for one slice only.
-    if (message.type === 'call' && performance.now() - waitingSince < SLICE) queueMicrotask(flush)
+    if (outbox.push(message) === 1) setImmediate(flush)
   }
 
   // Replacing this engine would stop no stuck work and free no memory, so the pool is told of neither.

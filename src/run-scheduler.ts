@@ -3,7 +3,7 @@
 type Task = () => void
 
 /** In ms. */
-export const SLICE = 10
+const SLICE = 10
 
 /** Messages and deadlines, which are quick, go first and in order. */
 const urgent: Task[] = []
