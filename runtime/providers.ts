@@ -15,6 +15,7 @@ const TRAPS = [
   'defineProperty',
   'deleteProperty',
   'preventExtensions',
+  'setPrototypeOf',
 ] as const
 const DEFAULTS = TRAPS.map((trap) => Reflect[trap])
 

@@ -25,6 +25,11 @@ inBothModes('A provider', ({ result, failure }) => {
     assert.deepEqual(await result(code, withTools(manyTools(3))), ['mine', ['group/op-0', 'group/op-2'], 2])
   })
 
+  it('has its tools as its own, under a new prototype too', async () => {
+    const code = `Object.setPrototypeOf(tools, { set group_op_0(_) {} }).group_op_0 = () => 'mine'; tools.group_op_0()`
+    assert.equal(await result(code, withTools(manyTools(1))), 'mine')
+  })
+
   it('is read afresh for each run, frozen or not', async () => {
     let guarded = false
     const definition = { execute: () => 1 }

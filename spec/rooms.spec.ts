@@ -13,6 +13,7 @@ const subpaths = Object.keys(JSON.parse(read('package.json')).exports).flatMap(
 const importsOf = (path) => ts.preProcessFile(read(path)).importedFiles.map(({ fileName }) => fileName)
 
 const CALLER = 'options|run|session|call|journal|pool|link|outbound|http'
+const BORROWED = { nats: 'link-.*|shared-protocol', sqlite: 'journal-sql', postgres: 'journal-sql' }
 /** Which files are in each room, and what they may import: files of `src`, or packages. */
 const ROOMS = [
   ['shared-.*', 'shared-.*', ''],
@@ -23,11 +24,7 @@ const ROOMS = [
   ['types', 'shared-errors', ''],
   ['index', `(shared|${CALLER}|agent)-.*|sandbox|types`, ''],
   // A leaf's own files share its name, and nothing else imports them.
-  ...subpaths.map((leaf) => [
-    `${leaf}(-.*)?`,
-    `index|agent-.*|${leaf}-.*${leaf === 'nats' ? '|link-.*|shared-protocol' : ''}`,
-    '.*',
-  ]),
+  ...subpaths.map((leaf) => [`${leaf}(-.*)?`, `index|agent-.*|${leaf}-.*|${BORROWED[leaf] ?? ''}`, '.*']),
   // The command is made of the other leaves.
   ['cli(-.*)?', `index|(agent|cli)-.*|(${subpaths.join('|')})(-.*)?`, '.*'],
 ]

@@ -3,8 +3,8 @@
  *
  * @module isolet/postgres
  */
-import { createHash } from 'node:crypto'
 import type { Store } from './index.ts'
+import { checkAppend, hashId } from './journal-sql.ts'
 
 const DEFAULT_TABLE = 'isolet_journals'
 const ENTRIES_SUFFIX = '_entries'
@@ -31,19 +31,6 @@ const quoteName = (name: string): string => `"${name.replaceAll('"', '""')}"`
 /** The `E` form reads the same whatever `standard_conforming_strings` is. */
 const quoteText = (text: string): string => `E'${text.replace(/['\\]/g, '$&$&')}'`
 const codeOf = (error: unknown): string => String((error as { code?: unknown } | undefined)?.code)
-
-/** Part of the stored format. UTF-8 would make all lone surrogates alike, and never has the byte 0xff. */
-function hashId(id: string): Uint8Array {
-  if (typeof id !== 'string') throw new TypeError("A store's id must be a string.")
-  const hash = createHash('sha256')
-  return (id.isWellFormed() ? hash.update(id) : hash.update(Uint8Array.of(0xff)).update(id, 'utf16le')).digest()
-}
-
-function checkAppend(at: number, entry: Uint8Array, expiresAt: number): void {
-  if (!Number.isSafeInteger(at) || at < 0) throw new TypeError('The position `at` must be a whole number from 0.')
-  if (!ArrayBuffer.isView(entry)) throw new TypeError('An entry must be a Uint8Array.')
-  if (typeof expiresAt !== 'number' || Number.isNaN(expiresAt)) throw new TypeError('`expiresAt` must be in epoch ms.')
-}
 
 /** The two tables that the options name, quoted for SQL. */
 function readTables(options: { table?: string | undefined }): [journals: string, entries: string] {

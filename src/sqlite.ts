@@ -3,13 +3,13 @@
  *
  * @module isolet/sqlite
  */
-import { createHash } from 'node:crypto'
 import { closeSync, existsSync, openSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import type { DatabaseSync } from 'node:sqlite'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import type { Store } from './index.ts'
+import { checkAppend, hashId } from './journal-sql.ts'
 
 /** How long a call waits for another connection's lock, in ms. */
 const LOCK_TIMEOUT = 30_000
@@ -39,19 +39,6 @@ const LAYOUT = `
 // These last for the connection alone. EXTRA makes a commit durable in every journal mode, and on macOS only
 // fullfsync reaches the disk. Without a size limit, the log stays as large as the largest entry ever written.
 const SETTINGS = 'PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216'
-
-/** Part of the stored format. UTF-8 would make all lone surrogates alike, and never has the byte 0xff. */
-function hashId(id: string): Uint8Array {
-  if (typeof id !== 'string') throw new TypeError("A store's id must be a string.")
-  const hash = createHash('sha256')
-  return (id.isWellFormed() ? hash.update(id) : hash.update(Uint8Array.of(0xff)).update(id, 'utf16le')).digest()
-}
-
-function checkAppend(at: number, entry: Uint8Array, expiresAt: number): void {
-  if (!Number.isSafeInteger(at) || at < 0) throw new TypeError('The position `at` must be a whole number from 0.')
-  if (!ArrayBuffer.isView(entry)) throw new TypeError('An entry must be a Uint8Array.')
-  if (typeof expiresAt !== 'number' || Number.isNaN(expiresAt)) throw new TypeError('`expiresAt` must be in epoch ms.')
-}
 
 function transaction<Result>(db: DatabaseSync, mode: 'DEFERRED' | 'IMMEDIATE', work: () => Result): Result {
   db.exec(`BEGIN ${mode}`)
