@@ -20,6 +20,13 @@ describe('A run whose worker is killed', { concurrency: true }, () => {
     assert.deepEqual([await kept(body, { tools }), calls], [[1, 'RangeError: failure 2', 3], 3])
   })
 
+  it('knows each call again, whether it has been hashed by then or not, though its tool changed the bytes', async () => {
+    let calls = 0
+    const tools = { take: (bytes) => bytes.fill(0) && ++calls }
+    const body = 'for (let n = 1; n <= 40; n++) await tools.take(new Uint8Array(10_000).fill(n)); return 1'
+    assert.deepEqual([await kept(body, { tools }), calls], [1, 40])
+  })
+
   it('calls dispatch once', async () => {
     let calls = 0
     const dispatch = () => JSON.stringify({ result: ++calls })
