@@ -178,3 +178,15 @@ describe('createSandbox', () => {
     assert.equal(stdout.trim(), '1 false')
   })
 })
+
+describe('A process with an inline sandbox', () => {
+  it('ends cleanly when garbage is collected as it exits, and gives no program the collector', async () => {
+    const { stdout } = await runScript(`
+      const sandbox = createSandbox({ isolation: 'inline' })
+      const look = async () => console.log((await sandbox.execute({ code: 'typeof gc' })).result)
+      await look()
+      process.once('beforeExit', () => look().then(look).then(sandbox.close))
+      process.on('exit', () => (globalThis.kept = Array.from({ length: 80 }, () => new ArrayBuffer(1e6))))`)
+    assert.equal(stdout, 'undefined\n'.repeat(3))
+  })
+})

@@ -1,5 +1,6 @@
 // A link to an engine in the caller's own process.
 import { setTimeout as sleep } from 'node:timers/promises'
+import { guardExit } from './link-inline-exit.ts'
 import type { Link, LinkEvents } from './link-types.ts'
 import { describeError } from './shared-errors.ts'
 import { type FromEngine, PROTOCOL_VERSION } from './shared-protocol.ts'
@@ -28,6 +29,7 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
     .then(({ createEngine }) => createEngine(port, memoryLimit))
     .then(
       (engine) => {
+        guardExit()
         receive = engine.receive
         send({ type: 'ready', protocol: PROTOCOL_VERSION })
         return engine
