@@ -174,7 +174,10 @@ function checkInstalled(tarball: string): void {
 
   const old = project('old', 20, tarball)
   check('the command names the cure on Node 20', () =>
-    assert.throws(() => run(old, 20, 'node_modules/.bin/isolet', 'mcp', 'servers.json'), /needs Node 24 or later/),
+    assert.throws(
+      () => run(old, 20, 'node_modules/.bin/isolet', 'mcp', 'servers.json'),
+      /needs Node >=24.*Start it with a newer one/,
+    ),
   )
   write(old, { 'error.js': ERROR_ONLY })
   check('Node 20 installs it, and reads the cure', () =>
