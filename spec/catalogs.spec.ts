@@ -38,14 +38,14 @@ describe('A large catalog', () => {
     const github = openApiProvider('github', readJson('../node_modules/@octokit/openapi/generated/api.github.com.json'))
     const search = searcher([github])
 
-    // The cases are model-labelled. The held-out ones measure the ranking only while nothing is tuned on them.
+    // The cases are model-labelled. The plain and reworded ones measure the ranking only while nothing is tuned on them.
     for (const [file, set, least] of [
       ['searches', undefined, 15],
-      ['searches-more', undefined, 60],
-      ['searches-more', 'tuning', 96],
-      ['searches-more', 'held-out', 56],
+      ['searches-more', 'tuning', 360],
+      ['searches-more', 'plain', 120],
+      ['searches-more', 'reworded', 100],
     ])
-      it(`has a wanted one in the first five for ${least} ${set ?? 'plain'} cases of ${file}.json`, async () => {
+      it(`has a wanted one in the first five for ${least} ${set ?? 'basic'} cases of ${file}.json`, async () => {
         const cases = readJson(`./cases/${file}.json`).filter((each) => each.set === set)
         const answers = await search(cases.map(({ query }) => query))
         const found = cases.filter(({ operationId }, at) =>
@@ -107,15 +107,29 @@ describe('A large catalog', () => {
       },
     ))
 
-  it('takes an update for the way to change one of its fields', () =>
-    findsFirst(
+  it("reads a tool's parameters: their names, values and descriptions, through a $ref too", () => {
+    const page = object({ title: {}, state: { enum: ['archived'] }, cname: { description: 'A custom domain' } })
+    const inputSchema = { ...object({ body: { $ref: '#/$defs/Page' } }), $defs: { Page: page } }
+    return findsFirst(
+      { update_page_owner: { execute }, update_page_site: { execute, inputSchema }, get_page: { execute } },
       {
-        update_page_owner: { execute },
-        update_page: { execute, inputSchema: object({ title: { type: 'string' } }) },
-        get_title: { execute },
+        'change the title of a page': 'update_page_site',
+        'mark a page as archived': 'update_page_site',
+        'set the domain of a page': 'update_page_site',
       },
-      { 'change the title': 'update_page' },
-    ))
+    )
+  })
+
+  it('answers a question with a tool that reads, and a wish with one that does not', () => {
+    const tool = (readOnlyHint) => ({ execute, annotations: { readOnlyHint } })
+    return findsFirst(
+      { lock_order: tool(false), lock_state: tool(true), lock_again: tool(false) },
+      { 'is it locked': 'lock_state', 'how do I lock the door': 'lock_order' },
+    )
+  })
+
+  it('puts a deprecated tool after its like', () =>
+    findsFirst(described({ a: 'Lists teams\n@deprecated', b: 'Lists teams' }), { 'list teams': 'b' }))
 
   it('answers an unknown verb with a tool or a provider that is about its object', async () => {
     await findsFirst(described({ reserve_flight: 'Reserves a seat on a flight' }), {

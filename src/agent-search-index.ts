@@ -1,12 +1,13 @@
 // Which tools of a catalog have each word, and where.
 import { type Catalog, definitionOf, type Entry, keeper } from './agent-catalog.ts'
-import { asList, asSchema } from './agent-schema-values.ts'
+import { resolve } from './agent-schema-refs.ts'
+import { asList, asSchema, type Schema } from './agent-schema-values.ts'
 import type { Term } from './agent-search-query.ts'
 import { wordReader } from './agent-search-words.ts'
 
 export interface Place {
   entry: Entry
-  /** Of the most telling part of the tool that has the word. */
+  /** From 0 to 1: more for each part of the tool that has the word, and for a telling one. */
   weight: number
   /** How much of the tool's name and summary the word is, from 0 to 1. A rare word is more of them. */
   share: number
@@ -16,9 +17,11 @@ export interface Index {
   places: Map<string, Place[]>
   /** The words of names and summaries, by each three letters in them. */
   holding: Map<string, Set<string>>
+  /** How many words each tool's name has. */
+  lengths: Map<Entry, number>
 }
 
-export const WEIGHTS = { name: 1, summary: 0.9, field: 0.6, rest: 0.3, parameter: 0.25 }
+export const WEIGHTS = { name: 0.35, summary: 0.48, description: 0.2, parameter: 0.25 }
 /** How much a word of like meaning or spelling counts, beside the word itself. */
 const DERIVED = 0.9
 const SYNONYM = 0.7
@@ -30,36 +33,43 @@ const SUMMARY_READ = 200
 /** A description's first line or sentence. */
 export const summaryOf = (text: string): string => text.slice(0, SUMMARY_READ).split(/[\n\r。]|\.\s/, 1)[0] ?? ''
 
-/** The names in a JSON Schema's first two levels, since an input's fields are often under `body`. */
+/** The names, values and descriptions in a JSON Schema's first two levels, since an input's fields are often under `body`. */
 function parametersOf({ tool }: Entry): string {
-  const membersOf = (schema: unknown) => Object.entries(asSchema(asSchema(schema).properties))
-  const outer = membersOf(definitionOf(tool).inputSchema)
+  const root = definitionOf(tool).inputSchema
+  const document = { root, used: new Map() }
+  function follow(given: unknown): Schema {
+    const { $ref } = asSchema(given)
+    return asSchema(typeof $ref === 'string' ? resolve(document, $ref) : given)
+  }
+  const membersOf = (schema: unknown) => Object.entries(asSchema(follow(schema).properties))
+  const outer = membersOf(root)
   const members = [...outer, ...outer.flatMap(([, schema]) => membersOf(schema))]
-  const words = members.flatMap(([name, schema]) => [name, ...asList(asSchema(schema).enum)])
-  return words
-    .filter((word) => typeof word === 'string')
+  const words = members.flatMap(([name, schema]) => [name, ...asList(follow(schema).enum)])
+  return [...words, ...members.map(([, schema]) => asSchema(schema).description)]
+    .filter((text) => typeof text === 'string')
+    .map((text) => text.slice(0, SUMMARY_READ))
     .join(' ')
     .slice(0, TEXT_READ)
 }
 
 function readTool(entry: Entry, wordsOf: (text: string) => string[]) {
-  const text = entry.description.trim().slice(0, TEXT_READ)
-  const [name, summary] = [new Set(wordsOf(entry.name)), new Set(wordsOf(summaryOf(text)))]
+  const text = (entry.description.trim() || entry.name).slice(0, TEXT_READ)
   const weights = new Map<string, number>()
-  const parameters = wordsOf(parametersOf(entry))
-  for (const word of parameters) weights.set(word, WEIGHTS.parameter)
-  for (const word of wordsOf(text.replace(/https?:\/\/\S+/g, ''))) weights.set(word, WEIGHTS.rest)
-  // A tool that updates a thing is the way to change each of its fields, which its summary seldom names.
-  if (name.has('updat') || name.has('edit')) for (const word of parameters) weights.set(word, WEIGHTS.field)
-  for (const word of summary) weights.set(word, WEIGHTS.summary)
-  for (const word of name) weights.set(word, WEIGHTS.name)
-  return { entry, weights, headline: [name, summary].filter(({ size }) => size > 0) }
+  function read(part: string, weight: number): Set<string> {
+    const words = new Set(wordsOf(part.replace(/https?:\/\/\S+/g, '')))
+    for (const word of words) weights.set(word, 1 - (1 - (weights.get(word) ?? 0)) * (1 - weight))
+    return words
+  }
+  read(parametersOf(entry), WEIGHTS.parameter)
+  read(text, WEIGHTS.description)
+  const headline = [read(entry.name, WEIGHTS.name), read(summaryOf(text), WEIGHTS.summary)]
+  return { entry, weights, headline: headline.filter(({ size }) => size > 0) }
 }
 
-export const rarity = (having: number, total: number): number => Math.log(1 + total / (1 + having))
+const rarity = (having: number, total: number): number => Math.log(1 + total / (1 + having))
 
 function build({ entries }: Catalog): Index {
-  const { places, holding }: Index = { places: new Map(), holding: new Map() }
+  const { places, holding, lengths }: Index = { places: new Map(), holding: new Map(), lengths: new Map() }
   const wordsOf = wordReader()
   const tools = entries.map((entry) => readTool(entry, wordsOf))
   const counts = new Map<string, number>()
@@ -67,6 +77,7 @@ function build({ entries }: Catalog): Index {
     for (const word of new Set(headline.flatMap((part) => [...part]))) counts.set(word, (counts.get(word) ?? 0) + 1)
   const sizeOf = (word: string): number => rarity(counts.get(word) ?? 0, entries.length)
   for (const { entry, weights, headline } of tools) {
+    lengths.set(entry, headline[0]?.size ?? 1)
     const shares = new Map<string, number>()
     for (const part of headline) {
       const whole = [...part].reduce((sum, word) => sum + sizeOf(word), 0) * headline.length
@@ -83,7 +94,7 @@ function build({ entries }: Catalog): Index {
       const key = word.length === 2 && /^\p{Lo}/u.test(word) ? word.charAt(at) : word.slice(at, at + 3)
       holding.set(key, (holding.get(key) ?? new Set<string>()).add(word))
     }
-  return { places, holding }
+  return { places, holding, lengths }
 }
 
 const keep = keeper<Index>()

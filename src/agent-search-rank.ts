@@ -1,6 +1,6 @@
 // Which tools a query means, best first.
-import { type Catalog, catalogOf, type Entry } from './agent-catalog.ts'
-import { formsOf, indexOf, rarity, summaryOf, WEIGHTS } from './agent-search-index.ts'
+import { type Catalog, catalogOf, definitionOf, type Entry } from './agent-catalog.ts'
+import { formsOf, indexOf, summaryOf, WEIGHTS } from './agent-search-index.ts'
 import type { Query } from './agent-search-query.ts'
 import { wordReader } from './agent-search-words.ts'
 import type { Provider } from './types.ts'
@@ -28,12 +28,12 @@ interface Candidate extends Match {
   hits: (Hit | undefined)[]
   /** How well it has the action that the query implies. */
   implied?: Hit
+  /** Of its name, in words. */
+  length: number
 }
 
-/** What the action that a query implies adds to a tool's score. */
-const IMPLIED = 0.25
-/** What it adds that a tool's name and summary say nothing but the query's words. */
-const SHARE = 1.5
+/** What each sign counts for in a score. They were fitted to the tuning cases of the specs. */
+const POINTS = { weight: 11, found: 5, share: 4, implied: 2.5, length: -3, contrary: -2.5, deprecated: -1 }
 /** The share from which a tool is about a word, and does not just mention it. */
 const ABOUT = 0.25
 /** Characters of a provider's description. */
@@ -59,7 +59,12 @@ function candidatesIn({ provider, catalog }: Listed, { terms, commands, implied 
   const index = indexOf(catalog)
   const found = new Map<Entry | undefined, Candidate>()
   function note(entry: Entry | undefined, at: number, hit: Hit): void {
-    const candidate = found.get(entry) ?? { provider, entry, hits: [] }
+    const candidate = found.get(entry) ?? {
+      provider,
+      entry,
+      hits: [],
+      length: (entry && index.lengths.get(entry)) || 1,
+    }
     found.set(entry, candidate)
     if (hit.weight > (candidate.hits[at]?.weight ?? 0)) candidate.hits[at] = hit
   }
@@ -110,19 +115,25 @@ function answers({ hits, implied }: Candidate, { terms, commands, acts }: Query)
 
 const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0)
 
-/** A word counts for more the fewer tools have it, and a tool for more the less else its name and summary say. */
+function scoreOf({ entry, hits, implied, length }: Candidate, { terms, reads }: Query): number {
+  const readOnly = entry && definitionOf(entry.tool).annotations?.readOnlyHint
+  return (
+    POINTS.weight * Math.log(sum(hits.map((hit) => hit?.weight ?? 0))) +
+    (POINTS.found * hits.filter(Boolean).length) / terms.length +
+    POINTS.share * Math.min(1, sum([...hits, implied].map((hit) => hit?.share ?? 0))) +
+    POINTS.implied * (implied?.weight ?? 0) +
+    POINTS.length * Math.log(length) +
+    (reads !== undefined && readOnly === !reads ? POINTS.contrary : 0) +
+    (entry?.description.includes('@deprecated') ? POINTS.deprecated : 0)
+  )
+}
+
+/** A tool counts for more the more of the query it has, and the less else its name and summary say. */
 export function rank(query: Query, listed: Listed[]): Match[] {
   const candidates = listed.flatMap((each) => candidatesIn(each, query))
   if (!candidates.some((candidate) => answers(candidate, query))) return []
-  const total = sum(listed.map(({ catalog }) => catalog.entries.length || 1))
-  const rarities = query.terms.map((_, at) => rarity(sum(candidates.map(({ hits }) => hits[at]?.weight ?? 0)), total))
-  function scoreOf({ hits, implied }: Candidate): number {
-    const weight = sum(rarities.map((each, at) => each * (hits[at]?.weight ?? 0)))
-    const share = sum([...hits, implied].map((hit) => hit?.share ?? 0))
-    return weight * (1 + SHARE * Math.min(1, share)) * (1 + IMPLIED * (implied?.weight ?? 0))
-  }
   return candidates
-    .map((candidate) => ({ candidate, score: scoreOf(candidate) }))
+    .map((candidate) => ({ candidate, score: scoreOf(candidate, query) }))
     .sort((a, b) => b.score - a.score)
     .map(({ candidate }) => candidate)
 }
