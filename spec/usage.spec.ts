@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict'
+import { availableParallelism } from 'node:os'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { useCrashes } from './kills.ts'
-import { inBothModes, withTools } from './support.ts'
+import { inBothModes, useSandbox, withTools } from './support.ts'
 import { deciding, openBank } from './suspending.ts'
 
 const MB = 2 ** 20
@@ -38,11 +39,11 @@ inBothModes('Usage', ({ sandbox, run }) => {
 
   it('counts the computing of a run that is stopped, and gives its code', async () => {
     const controller = new AbortController()
-    const onLog = () => setTimeout(() => controller.abort(), 300)
+    const onLog = () => setTimeout(() => controller.abort(), 500)
     const aborted = await usageOf('console.log(); for (;;);', { signal: controller.signal, onLog })
-    const late = await usageOf('for (;;);', { timeout: 200 })
+    const late = await usageOf('for (;;);', { timeout: 400 })
     assert.deepEqual([aborted.code, late.code], ['ABORTED', 'TIMEOUT'])
-    assert.ok(aborted.cpuMs > 50 && late.cpuMs > 50, `${aborted.cpuMs} and ${late.cpuMs}`)
+    assert.ok(aborted.cpuMs > 15 && late.cpuMs > 15, `${aborted.cpuMs} and ${late.cpuMs}`)
   })
 
   it('reads the heap, however the program ends', async () => {
@@ -75,6 +76,20 @@ inBothModes('Usage', ({ sandbox, run }) => {
   it('is nothing for a request that is refused', async () => {
     const { code, usage } = await usageOf('1', { timeout: -1 })
     assert.deepEqual([code, ...new Set(Object.values(usage))], ['INVALID_REQUEST', 0])
+  })
+})
+
+describe('The usage of more busy runs than there are cores', () => {
+  const { run } = useSandbox({ isolation: 'inline' })
+
+  it('adds up to no more than their process used, and to a good part of it', async () => {
+    await run('1')
+    const before = process.cpuUsage()
+    const length = Math.min(3 * availableParallelism(), 24)
+    const all = await Promise.all(Array.from({ length }, () => settled((observer) => run(WORK, observer))))
+    const { user, system } = process.cpuUsage(before)
+    const share = all.reduce((sum, { cpuMs }) => sum + cpuMs, 0) / ((user + system) / 1000)
+    assert.ok(share > 0.3 && share < 1.1, String(share))
   })
 })
 

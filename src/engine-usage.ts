@@ -1,4 +1,5 @@
 // Measures what one program uses. It reports as it goes, since an abort or a crash leaves no time for a last word.
+import { openCpuAccount } from './engine-cpu.ts'
 import type { Guest } from './engine-isolate.ts'
 import type { Measures } from './shared-protocol.ts'
 
@@ -9,21 +10,18 @@ export interface Meter {
   /** Resolves once the guest is between tasks, which is when its heap can be read. Never rejects. */
   sample: () => Promise<void>
   report: () => void
+  /** Reports for the last time. */
+  close: () => void
   /** Called now and then. */
   poll: () => void
 }
 
 /** `worked` reads how long the execution has computed so far, in ms. */
 export function createMeter({ isolate }: Guest, worked: () => number, send: (measures: Measures) => void): Meter {
-  const before = worked()
+  const cpu = openCpuAccount(worked)
   let latest: Measures = { cpuMs: 0, heapBytes: 0 }
   let reported = latest
   let sampling = 0
-
-  function read(): Measures {
-    if (!isolate.isDisposed) latest = { ...latest, cpuMs: Math.max(0, worked() - before) }
-    return latest
-  }
 
   async function sample(): Promise<void> {
     sampling++
@@ -33,8 +31,9 @@ export function createMeter({ isolate }: Guest, worked: () => number, send: (mea
     sampling--
   }
 
-  function report(): void {
-    reported = read()
+  function report(exact = true): void {
+    latest = { ...latest, cpuMs: cpu.read(exact) }
+    reported = latest
     send(reported)
   }
 
@@ -42,9 +41,13 @@ export function createMeter({ isolate }: Guest, worked: () => number, send: (mea
   return {
     sample,
     report,
-    poll() {
-      if (read().cpuMs - reported.cpuMs < UNREPORTED) return
+    close() {
       report()
+      cpu.close()
+    },
+    poll() {
+      if (cpu.read(false) - reported.cpuMs < UNREPORTED) return
+      report(false)
       if (sampling === 0) void sample()
     },
   }
