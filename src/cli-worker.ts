@@ -11,6 +11,8 @@ import { DEFAULT_SUBJECT, subjectsUnder } from './nats-wire.ts'
 const GRACE = 8000
 /** In ms: how long the last messages get to leave. */
 const FAREWELL = 1000
+/** In ms. A signal to a whole group can arrive twice, since a parent such as npm passes its own on. */
+const ECHO = 250
 
 export const HELP = `Usage: isolet worker --nats URL [--creds FILE] [--subject NAME] [--workers N]
 
@@ -69,9 +71,28 @@ export async function main(args: string[]): Promise<void> {
   const { promise: stopped, resolve: stop, reject: fail } = Promise.withResolvers<void>()
   const onRefused = (message: string): void =>
     fail(new Error(`NATS does not let the user ${login.user} lend workers: ${message}`))
-  const lender = lendWorkers({ connection, subjects, user: login.user, capacity, onRefused })
-  let signals = 0
-  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => (signals++ === 0 ? stop() : lender.recall()))
+  let isTrying = false
+  // With no loans it would be the first to answer every ask, and keep callers from the lenders that work.
+  async function onDoubt(): Promise<void> {
+    if (isTrying) return
+    isTrying = true
+    try {
+      await tryWorker()
+      isTrying = false
+    } catch (error) {
+      say(`It can no longer start a worker. ${(error as Error).message}`)
+      process.exitCode = 1
+      stop()
+    }
+  }
+  const lender = lendWorkers({ connection, subjects, user: login.user, capacity, onRefused, onDoubt })
+  let signalled: number | undefined
+  function onSignal(): void {
+    signalled ??= performance.now()
+    if (performance.now() - signalled > ECHO) lender.recall()
+    stop()
+  }
+  process.on('SIGTERM', onSignal).on('SIGINT', onSignal)
   connection.closed().then((error) => fail(new Error(`NATS closed the connection: ${error?.message}`)))
   void reportOutages(connection)
 

@@ -30,6 +30,8 @@ interface LenderOptions {
   capacity: number
   /** The broker's permissions do not let it lend. */
   onRefused: (message: string) => void
+  /** A worker may have failed to start. */
+  onDoubt: () => void
 }
 
 interface Lender {
@@ -39,7 +41,7 @@ interface Lender {
   recall: () => void
 }
 
-export function lendWorkers({ connection, subjects, user, capacity, onRefused }: LenderOptions): Lender {
+export function lendWorkers({ connection, subjects, user, capacity, onRefused, onDoubt }: LenderOptions): Lender {
   const lender = `${user}.${crypto.randomUUID().slice(0, 18)}`
   const loans = new Map<string, Channel>()
   const exits = new Set<Promise<void>>()
@@ -61,7 +63,11 @@ export function lendWorkers({ connection, subjects, user, capacity, onRefused }:
 
   function lend(loan: string, memoryLimit: number): void {
     const { promise: exit, resolve } = Promise.withResolvers<void>()
+    const released = blameless('it was released')
+    let writes = 0
     const { pid, input, output, kill, weighSilence } = startProcess(undefined, memoryLimit, (loss) => {
+      // One that cannot start says why, or nothing.
+      if (writes <= 1 && loss !== released) onDoubt()
       channel.finish(loss)
       exits.delete(exit)
       resolve()
@@ -71,13 +77,14 @@ export function lendWorkers({ connection, subjects, user, capacity, onRefused }:
       report: () => ({ pid, leaving, weight: channel.silentBeats() > UNHEARD ? 0 : weighSilence() }),
       onData: (bytes) => input?.write(bytes, () => channel.take(bytes.length)),
       onDrain: () => output?.resume(),
-      onEnd() {
+      onEnd({ cause }) {
         loans.delete(loan)
-        kill(blameless('it was released'))
+        kill(cause === 'unusable' ? blameless('its caller could not use it') : released)
         output?.resume()
       },
     })
     output?.on('data', (bytes: Buffer) => {
+      writes++
       channel.write(bytes)
       if (channel.isBackedUp()) output.pause()
     })

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
-import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -84,7 +84,9 @@ describe('Remote workers', { concurrency: 4 }, () => {
     const short = await halfway(sandbox, { journalLimit: 0 })
     const other = borrow()
     const long = await halfway(other)
+    // Two at once are one, as when npm passes on a signal that its whole group got.
     lender.kill('SIGTERM')
+    lender.kill('SIGINT')
     await sleep(500)
     await short.finish()
     // With no other on offer, a worker that is due to be given back still takes runs.
@@ -95,6 +97,28 @@ describe('Remote workers', { concurrency: 4 }, () => {
     await untilGone(long.pid, 0)
     await long.finish()
   })
+
+  for (const [lost, path] of [
+    ['files', 'dist'],
+    ['addon', 'node_modules/isolated-vm'],
+  ])
+    it(`come from another lender once one has lost its ${lost}, which says so and exits`, async (t) => {
+      const { subject, lend, borrow } = await onSubject(t)
+      const release = join(scratchFolder(), `release-${lost}`)
+      mkdirSync(join(release, 'node_modules'), { recursive: true })
+      for (const part of ['dist', 'package.json']) cpSync(join(root, part), join(release, part), { recursive: true })
+      for (const name of ['acorn', 'ipaddr.js', 'isolated-vm'])
+        symlinkSync(join(root, 'node_modules', name), join(release, 'node_modules', name))
+      const ended = run(process.execPath, [join(release, 'dist/cli.js'), 'worker', '--nats', url, '--subject', subject])
+      t.after(() => ended.child.kill('SIGKILL'))
+      await once(ended.child.stderr, 'data')
+      const sandbox = borrow()
+      const { pid, finish } = await halfway(sandbox)
+      rmSync(join(release, path), { recursive: true })
+      process.kill(pid, 'SIGKILL')
+      await assert.rejects(ended, { code: 1, stderr: /It can no longer start a worker/ })
+      await Promise.all([finish(), lend()])
+    })
 
   it('outlast a stall of the caller, which exits once its connection is closed', async (t) => {
     const { subject, lend } = await onSubject(t)
