@@ -248,6 +248,23 @@ for (const [line, make] of Object.entries(CLIENTS)) {
       assert.deepEqual(await all(answers, (await answering(answers)).grant), [exact, exact, 'Saved', {}])
     })
 
+    it("not those of an id that Python's SDK wraps, alone or in a list", async () => {
+      const [a, b] = ['1234567890123456789', '1234567890123456788']
+      const wrapped = (result, ...texts) => ({ ...text(...texts), structuredContent: { result } })
+      const answers = [
+        wrapped(Number(a), a),
+        wrapped([{ id: Number(a) }, { id: Number(b) }, 'more'], `{\n  "id": ${a}\n}`, `{"id":${b}}`, 'more'),
+        wrapped([Number(a)], a),
+        wrapped(`{"id":${a}}`, `{"id":${a}}`),
+      ]
+      assert.deepEqual(await all(answers, (await answering(answers)).grant), [
+        { result: a },
+        { result: [{ id: a }, { id: b }, 'more'] },
+        { result: [a] },
+        { result: `{"id":${a}}` },
+      ])
+    })
+
     it('not an answer or an error that misses its output schema', async () => {
       const answers = [
         { content: [], structuredContent: { n: 'seven' } },

@@ -14,20 +14,27 @@ function parseText(text: string): unknown {
   }
 }
 
-/** The client has already rounded a long id in structured content, but a copy in the text still has its digits. */
-function exactly(structured: unknown, texts: string[]): unknown {
-  const copy = texts.find((text) => /\d{16}/.test(text) && isCopy(text, structured))
-  return copy === undefined ? structured : parseJson(copy)
+const sorted = (_: string, each: unknown): unknown =>
+  each?.constructor === Object ? Object.fromEntries(Object.entries(each).sort(([a], [b]) => (a < b ? -1 : 1))) : each
+
+function tidied(text: string): string | undefined {
+  try {
+    return JSON.stringify(JSON.parse(text), sorted)
+  } catch {
+    return undefined
+  }
 }
 
-function isCopy(text: string, value: unknown): boolean {
-  const sorted = (_: string, each: unknown): unknown =>
-    each?.constructor === Object ? Object.fromEntries(Object.entries(each).sort(([a], [b]) => (a < b ? -1 : 1))) : each
-  try {
-    return JSON.stringify(JSON.parse(text), sorted) === JSON.stringify(value, sorted)
-  } catch {
-    return false
-  }
+/** The client has already rounded a long id in structured content, but a copy in the text still has its digits. */
+function exactly(structured: unknown, texts: string[]): unknown {
+  const isLong = (text: string): boolean => /\d{16}/.test(text)
+  if (!texts.some(isLong)) return structured
+  // Python's SDK sends a list as one text for each item, and puts what is no object under `result`.
+  const items = texts.map((text) => (tidied(text) === undefined ? JSON.stringify(text) : text))
+  const copies = [...texts.filter(isLong), `[${items}]`].flatMap((text) => [text, `{"result":${text}}`])
+  const whole = JSON.stringify(structured, sorted)
+  const copy = copies.find((text) => tidied(text) === whole)
+  return copy === undefined ? structured : parseJson(copy)
 }
 
 /** Adds the links in an error's details that its message lacks, such as where to sign in. */

@@ -10,7 +10,8 @@ export type { McpClient }
 /** By the server's own names. */
 export type ServerTools = Map<string, ToolDefinition>
 
-export const ARRIVES_PARSED = 'An answer that is JSON text arrives already parsed, with very large integers as strings.'
+export const ARRIVES_PARSED =
+  'An answer that is JSON text arrives already parsed, with very large integers as strings. A field that is declared a string stays one.'
 
 export function toolsOf(tools: ServerTools): Record<string, ToolDefinition> {
   const keys = distinctKeys([...tools.keys()])
