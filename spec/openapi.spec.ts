@@ -95,6 +95,7 @@ describe("An operation's parameters", () => {
       ...getting('/files/{id}', [parameter('q', 'query', { required: true }), parameter('X-Note', 'header')]),
       ...posting(json({}).content, { required: true }),
       '/pairs/{a}{b}': { delete: { operationId: 'pair' } },
+      '/users/{id}.json': { delete: { operationId: 'user' } },
     })
     let asked = 0
     for (const [call, message] of [
@@ -103,6 +104,9 @@ describe("An operation's parameters", () => {
       ["get({ id: '..', q: 1 })", 'id: ".." cannot be a segment of a path'],
       ["get({ id: ['.'], q: 1 })", 'id: "." cannot be a segment of a path'],
       ["get({ id: '', q: 1 })", 'id: "" cannot be a segment of a path'],
+      ["user({ id: '' })", 'id: cannot be empty in a path'],
+      ['get({ id: 1, q: [] })', 'q: is required, and an empty one would be left out'],
+      ['get({ id: 1, q: {} })', 'q: is required, and an empty one would be left out'],
       ["pair({ a: '.', b: '.' })", 'a: ".." cannot be a segment of a path'],
       ["get({ id: 1, q: 1, 'X-Note': 'a\\r\\nb: c' })", 'X-Note: has a character that a header cannot hold'],
       ["get({ id: '\\ud800', q: 1 })", 'id: holds half of a surrogate pair'],
@@ -251,6 +255,18 @@ describe("A request's body", () => {
       ['meta', '{"a":1}'],
       ['link[to]', 'a+b'],
     ])
+  })
+
+  it('has the media type that can carry its bytes, where JSON is offered too', async (t) => {
+    const schema = { properties: { file: { type: 'string', format: 'binary' } } }
+    const content = { 'application/json': { schema }, 'multipart/form-data': { schema }, 'image/png': {} }
+    for (const [body, type] of [
+      ['{ title: "a", file: null }', 'application/json'],
+      ['{ file: "AB" }', 'multipart/form-data'],
+      ['{ more: [{ data: new Uint8Array(1) }] }', 'multipart/form-data'],
+      ['new Uint8Array(1)', 'image/png'],
+    ])
+      assert.equal((await sent(t, content, body)).type.split(';')[0], type)
   })
 
   it('is bytes or text as they are, and nothing else, for any other type', async (t) => {

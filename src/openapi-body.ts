@@ -78,8 +78,19 @@ function multipart(document: Fields, value: unknown, { schema, encoding }: Media
   return form
 }
 
+/** Whether a body is what only this media type can carry: bytes, or a form with a file. */
+function needs(document: Fields, value: unknown, { kind, schema }: Media): boolean {
+  if (isBytes(value)) return kind === 'raw'
+  if (kind !== 'multipart' || fieldsOf(value) !== value || value instanceof Set) return false
+  const isFile = (part: unknown): boolean => isBytes(part) || isBytes(fieldsOf(part).data)
+  return formFields(value).some(
+    ([name, given]) => [given].flat().some(isFile) || (given !== null && takesFile(document, schema, name)),
+  )
+}
+
 /** Throws an error whose message says what the body must be. */
-export function writeBody(document: Fields, value: unknown, media: Media): Body {
+export function writeBody(document: Fields, value: unknown, best: Media & { others: Media[] }): Body {
+  const media = best.others.find((each) => needs(document, value, each)) ?? best
   const { kind, type } = media
   if (kind === 'json') return { data: writeJson(value), type }
   if (kind === 'form') return { data: formText(value, media), type }

@@ -25,7 +25,8 @@ export interface Operation {
   path: string
   server: URL
   parameters: Parameter[]
-  body: (Media & { required: boolean; description: unknown }) | undefined
+  /** `others` are the media types that it takes as well, best first. */
+  body: (Media & { required: boolean; description: unknown; others: Media[] }) | undefined
   /** One for each way to succeed, which is `undefined` if it has no body. */
   answers: (Media | undefined)[]
   fields: Fields
@@ -44,21 +45,19 @@ const KINDS: [RegExp, Media['kind']][] = [
 
 export const PLACEHOLDER: RegExp = /\{([^{}]+)\}/g
 
-function bestMedia(document: Fields, content: unknown): Media | undefined {
-  for (const [pattern, kind] of KINDS) {
-    const [type, media] = Object.entries(fieldsOf(content)).find(([each]) => pattern.test(each)) ?? []
-    if (type === undefined) continue
+/** The first of each kind, best first. */
+function mediaOf(document: Fields, content: unknown): Media[] {
+  const kindOf = (type: string) => KINDS.find(([pattern]) => pattern.test(type))
+  return KINDS.flatMap((row): Media[] => {
+    const [type, media] = Object.entries(fieldsOf(content)).find(([each]) => kindOf(each) === row) ?? []
+    if (type === undefined) return []
+    const [, kind] = row
     const { schema, encoding } = fieldsOf(media)
-    const shape = follow(document, schema)
     // Some generators write */* where they mean JSON.
-    const meansJson = type.includes('*') && (kind === 'json' || (schema && shape.type !== 'string'))
-    return {
-      ...(meansJson ? { type: 'application/json', kind: 'json' } : { type, kind }),
-      schema,
-      encoding: fieldsOf(encoding),
-    }
-  }
-  return undefined
+    const meansJson = type.includes('*') && (kind === 'json' || (schema && follow(document, schema).type !== 'string'))
+    const sent = meansJson ? ({ type: 'application/json', kind: 'json' } as const) : { type, kind }
+    return [{ ...sent, schema, encoding: fieldsOf(encoding) }]
+  })
 }
 
 function readParameters(
@@ -109,7 +108,7 @@ function readAnswers(document: Fields, { responses }: Fields): Operation['answer
   const successes = all.filter(([status]) => status.startsWith('2'))
   return (successes.length > 0 ? successes : all.filter(([status]) => status === 'default')).flatMap(
     ([status, response]) => {
-      const media = bestMedia(document, follow(document, response).content)
+      const [media] = mediaOf(document, follow(document, response).content)
       // Many documents leave out a body that the API does send.
       return media || status === '204' || status === '205'
         ? [media]
@@ -129,8 +128,8 @@ export function readOperations(document: Fields, baseUrl: URL | undefined): Oper
       const fields = follow(document, item[key])
       const { content, required, description } = follow(document, fields.requestBody)
       // HTTP gives the body of these no meaning.
-      const media = method === 'GET' || method === 'HEAD' ? undefined : bestMedia(document, content)
-      const body = media && { ...media, required: required === true, description }
+      const [media, ...others] = method === 'GET' || method === 'HEAD' ? [] : mediaOf(document, content)
+      const body = media && { ...media, required: required === true, description, others }
       const declared = [...listOf(item.parameters), ...listOf(fields.parameters)]
       const parameters = readParameters(document, declared, path, `${method} ${path}`, new Set(body && ['body']))
       const server =

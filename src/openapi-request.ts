@@ -40,6 +40,9 @@ function fillPath({ path, method, parameters }: Operation, texts: Map<string, st
     // However they are escaped, servers and the URL parser read these as another path.
     if (key && !isRoot && /^(\.|%2e){0,2}$/i.test(segment))
       problems.push(`${key}: "${segment}" cannot be a segment of a path`)
+    else if (segment)
+      for (const { key, name } of parameters.filter(({ place }) => place === 'path'))
+        if (template.includes(`{${name}}`) && texts.get(name) === '') problems.push(`${key}: cannot be empty in a path`)
     return segment
   })
   return filled.join('/')
@@ -86,11 +89,16 @@ export function writeRequest(
   if (body?.type) headers.set('content-type', body.type)
   for (const parameter of parameters) {
     const { key, name, place, required, fields } = parameter
-    take(key, required && !supplied(parameter), (value) => {
+    const isNeeded = required && !supplied(parameter)
+    take(key, isNeeded, (value) => {
       if (place === 'path') inPath.set(name, pathText(name, value, fields))
-      else if (place === 'query') query.push(pairsOf(name, value, fields).join('&'))
-      else if (place === 'cookie') cookies.push(pairsOf(name, value, fields).join('; '))
-      else if (!SENDABLE.test(headerText(value, fields)))
+      else if (place !== 'header') {
+        const pairs = pairsOf(name, value, fields)
+        // An API may take a filter that is missing for "all".
+        if (isNeeded && pairs.length === 0) throw new TypeError('is required, and an empty one would be left out')
+        if (place === 'query') query.push(pairs.join('&'))
+        else cookies.push(pairs.join('; '))
+      } else if (!SENDABLE.test(headerText(value, fields)))
         throw new TypeError('has a character that a header cannot hold')
       else headers.set(name.toLowerCase(), headerText(value, fields))
     })
