@@ -27,6 +27,14 @@ describe('isolet mcp, given a file as people save it,', () => {
       { command: 'no-such-program -k s3cret' },
       /"no-such-program …" was not found\. Its arguments belong in args/,
     ],
+    signIn: [
+      {
+        command: 'sh',
+        args: ['-c', 'echo "me@a.test: https://a.test/?client_id=app-12345&login_hint=me%40a.test&k=${TOKEN}" >&2'],
+        env: { OAUTH_APP_KEY: 'app-12345', USER_EMAIL: 'me@a.test' },
+      },
+      /wrote:\n\[hidden\]: https:\/\/a\.test\/\?client_id=app-12345&login_hint=me%40a\.test&k=\[hidden\]/,
+    ],
     crashing: [
       { command: 'sh', args: ['-c', 'echo "Bad key ${TOKEN}" >&2'] },
       /process ended\. It last wrote:\nBad key \[hidden\]/,
@@ -76,6 +84,8 @@ describe('isolet mcp, given a file as people save it,', () => {
 
   it('says what has no effect', () => {
     assert.match(gateway.said(), /my-rows: In its envFile, GONE has a \$\{…\}, which is not filled in/)
+    assert.match(gateway.said(), /my-rows: Its args\[\d\] has a \$ before a word, which is sent as it is/)
+    assert.doesNotMatch(gateway.said(), /sword/)
     for (const line of [/no effect: theme/, /"colour" is unknown/, /"autoApprove" has no effect/, /tool "delete_rwo"/])
       assert.match(gateway.said(), line)
   })

@@ -55,7 +55,7 @@ function transportOf(entry: Fields, allowed: string[]): string | undefined {
 export function readEntry(entry: Fields, place: Place, secrets: Secrets, warn: (message: string) => void): Entry {
   const kind = kindOf(entry)
   checkFields(entry, kind, warn)
-  const scope: Scope = { workspace: place.workspace, env: process.env, onValue: secrets.add }
+  const scope: Scope = { workspace: place.workspace, env: process.env, onValue: secrets.add, warn }
   const filled = (field: string, value = entry[field]): string => expand(textOf(value, field), field, scope)
   const pathIn = (field: string, folder: string): string => resolve(folder, filled(field))
   const fromFile = (entry.envFile ? parseEnv(readText(pathIn('envFile', place.workspace))) : {}) as Strings

@@ -7,6 +7,7 @@ export interface Scope {
   env: Record<string, string | undefined>
   /** Hears each value that came from the environment. */
   onValue: (name: string, value: string) => void
+  warn: (message: string) => void
 }
 
 const REFERENCE = /\$\{([^}]*)(\}?)|\$([A-Za-z_]\w*)/g
@@ -43,9 +44,16 @@ export function expand(text: string, field: string, scope: Scope): string {
       if (end) return lookUp(inner, field, scope)
       throw new Error(`Its ${field} has a \${ that is not closed. Write \${$} for a dollar sign.`)
     }
-    // Neither `pa$sword` nor `?$filter=` was meant as a variable.
+    // Neither `pa$sword` nor `?$filter=` is likely to be meant as a variable.
     const isName = bare === bare.toUpperCase() || Object.hasOwn(scope.env, bare) || /^$|[\s=]/.test(text[at - 1] ?? '')
-    if (!isName) return whole
-    throw new Error(`Its ${field} has a bare $${bare}. Write \${${bare}} for the variable, or \${$} for a dollar sign.`)
+    if (isName)
+      throw new Error(
+        `Its ${field} has a bare $${bare}. Write \${${bare}} for the variable, or \${$} for a dollar sign.`,
+      )
+    // The word is not shown, since it may be part of a password.
+    scope.warn(
+      `Its ${field} has a $ before a word, which is sent as it is. Write \${name} for a variable, or \${$} for a dollar sign.`,
+    )
+    return whole
   })
 }

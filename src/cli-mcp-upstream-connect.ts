@@ -23,7 +23,7 @@ export interface Connection {
 }
 
 type Way = 'stdio' | 'stdio 2026' | 'http' | 'http 2025' | 'sse'
-type Failure = Error & { status?: number; code?: unknown }
+type Failure = Error & { status?: number; code?: unknown; data?: { text?: unknown } }
 
 /** Long enough for `npx` to download a server. */
 const START_TIMEOUT = 120_000
@@ -31,8 +31,14 @@ const REASON_SHOWN = 500
 
 function reasonOf(error: Failure, hide: Server['hide']): string {
   const status = statusOf(error)
-  if (status === 401 || status === 403)
-    return `It answered HTTP ${status}, so it needs credentials. The gateway does not sign in: give a valid token in the entry's headers.`
+  if (status === 401 || status === 403) {
+    const said = typeof error.data?.text === 'string' ? hide(error.data.text).trim().slice(0, REASON_SHOWN) : ''
+    const advice = `The gateway does not sign in, so any token that it needs belongs in the entry's headers.`
+    return `It answered HTTP ${status}. ${advice}${said && ` It said: ${said}`}`
+  }
+  // The SDK's message is then its validator's whole report.
+  if ([error, error.cause].some((each) => (each as Error | undefined)?.name === 'ZodError'))
+    return 'What it sent is not what an MCP server would.'
   let { message } = error
   for (let { cause } = error; cause instanceof Error; { cause } = cause)
     if (!message.includes(cause.message)) message += `: ${cause.message}`

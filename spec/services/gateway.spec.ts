@@ -172,7 +172,9 @@ describe('The installed gateway', () => {
       const { pathname, searchParams } = new URL(request.url, 'http://localhost')
       const id = request.headers['mcp-session-id'] ?? searchParams.get('sessionId')
       if (pathname === '/silent') return
-      if (pathname === '/locked' && isLocked) return response.writeHead(401).end(request.headers.authorization)
+      if (pathname === '/locked' && isLocked)
+        return response.writeHead(401).end(`Not ${request.headers.authorization}: see https://a.test/login`)
+      if (pathname === '/rest') return response.writeHead(200, { 'content-type': 'application/json' }).end('{}')
       if ((id && !sessions.has(id)) || (pathname === '/old' && request.method !== 'GET'))
         return response.writeHead(404).end()
       if (pathname === '/messages') return sessions.get(id).handlePostMessage(request, response)
@@ -190,11 +192,15 @@ describe('The installed gateway', () => {
       await serverFor(request).connect(transport)
       await transport.handleRequest(request, response)
     })
-    const names = ['stream', 'old', 'locked', 'silent']
+    const names = ['stream', 'old', 'locked', 'silent', 'rest']
     const entries = Object.fromEntries(names.map((name) => [name, { url: `${origin}/${name}`, headers }]))
     const gateway = await open(t, 'remote.json', entries)
     const description = await gateway.description()
-    assert.match(description, /The server locked is unavailable\. It answered HTTP 401/)
+    assert.match(
+      description,
+      /The server locked is unavailable\. It answered HTTP 401.*Not \[hidden\]: see https:\/\/a\.test\/login/,
+    )
+    assert.match(description, /The server rest is unavailable\. What it sent is not what an MCP server would/)
     assert.match(description, /The server silent is still starting/)
     assert.deepEqual(await gateway.result('[await stream.length(), await old.length()]'), [16, 16])
     assert.equal(await gateway.error('stream.fail()'), 'Expired: [hidden]')
