@@ -128,8 +128,13 @@ describe('A large catalog', () => {
     )
   })
 
-  it('puts a deprecated tool after its like', () =>
-    findsFirst(described({ a: 'Lists teams\n@deprecated', b: 'Lists teams' }), { 'list teams': 'b' }))
+  it('puts a deprecated tool after its like, however it is labelled', async () => {
+    const first = (label, name) =>
+      findsFirst(described({ red: `Lists teams. ${label}`, tan: 'Lists teams' }), { 'list teams': name })
+    for (const label of ['@deprecated', 'DEPRECATED: use tan', 'Deprecated.', '(deprecated)', '**Deprecated**'])
+      await first(label, 'tan')
+    await first('Deprecated ones too', 'red')
+  })
 
   it('answers an unknown verb with a tool or a provider that is about its object', async () => {
     await findsFirst(described({ reserve_flight: 'Reserves a seat on a flight' }), {

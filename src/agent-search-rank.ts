@@ -36,6 +36,8 @@ interface Candidate extends Match {
 const POINTS = { weight: 11, found: 5, share: 4, implied: 2.5, length: -3, contrary: -2.5, deprecated: -1 }
 /** The share from which a tool is about a word, and does not just mention it. */
 const ABOUT = 0.25
+/** As a tag or a label. In a sentence the word may be about something else, as in "List deprecated packages". */
+const DEPRECATED = /@deprecated|DEPRECATED|\b[Dd]eprecated[:\])*]|(?:^|[.\n] ?)Deprecated[.,]/
 /** Characters of a provider's description. */
 const TEXT_READ = 2000
 
@@ -124,7 +126,7 @@ function scoreOf({ entry, hits, implied, length }: Candidate, { terms, reads }: 
     POINTS.implied * (implied?.weight ?? 0) +
     POINTS.length * Math.log(length) +
     (reads !== undefined && readOnly === !reads ? POINTS.contrary : 0) +
-    (entry?.description.includes('@deprecated') ? POINTS.deprecated : 0)
+    (DEPRECATED.test(entry?.description ?? '') ? POINTS.deprecated : 0)
   )
 }
 
