@@ -13,6 +13,7 @@ export interface Body {
 
 const isBytes = (value: unknown): value is ArrayBuffer => value instanceof ArrayBuffer || ArrayBuffer.isView(value)
 const isRaw = (value: unknown): value is ArrayBuffer | string => typeof value === 'string' || isBytes(value)
+const isForm = (value: unknown): boolean => fieldsOf(value) === value && !isBytes(value) && !(value instanceof Set)
 /** A range such as `image/*`, or a list, is no type to send. */
 const exactType = (type: unknown): string => (/[*,]/.test(textOf(type)) ? '' : textOf(type))
 
@@ -20,8 +21,7 @@ const hasStyle = (encoding: Fields): boolean => ['style', 'explode', 'allowReser
 
 function formFields(value: unknown): [string, unknown][] {
   if (value instanceof Map) return formFields(Object.fromEntries(value))
-  if (fieldsOf(value) !== value || isBytes(value) || value instanceof Set)
-    throw new TypeError("must be an object of the form's fields")
+  if (!isForm(value)) throw new TypeError("must be an object of the form's fields")
   return Object.entries(value as Fields).filter(([, each]) => each !== undefined)
 }
 
@@ -81,7 +81,7 @@ function multipart(document: Fields, value: unknown, { schema, encoding }: Media
 /** Whether a body is what only this media type can carry: bytes, or a form with a file. */
 function needs(document: Fields, value: unknown, { kind, schema }: Media): boolean {
   if (isBytes(value)) return kind === 'raw'
-  if (kind !== 'multipart' || fieldsOf(value) !== value || value instanceof Set) return false
+  if (kind !== 'multipart' || !isForm(value)) return false
   const isFile = (part: unknown): boolean => isBytes(part) || isBytes(fieldsOf(part).data)
   return formFields(value).some(
     ([name, given]) => [given].flat().some(isFile) || (given !== null && takesFile(document, schema, name)),

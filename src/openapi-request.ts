@@ -34,15 +34,15 @@ function fillPath({ path, method, parameters }: Operation, texts: Map<string, st
     .split('/')
   const filled = segments.map((template, index) => {
     const segment = template.replace(PLACEHOLDER, (whole, name) => texts.get(name) ?? whole)
-    const { key, fields } = parameters.find(({ name }) => template.includes(`{${name}}`)) ?? {}
+    const named = parameters.filter(({ name }) => template.includes(`{${name}}`))
+    const empty = named.filter(({ name, place }) => place === 'path' && texts.get(name) === '')
+    const { key, fields } = named[0] ?? {}
     // GitHub marks the parameters that are paths of their own, where the empty one is the root.
     const isRoot = !segment && method === 'GET' && index === segments.length - 1 && fields?.['x-multi-segment']
     // However they are escaped, servers and the URL parser read these as another path.
     if (key && !isRoot && /^(\.|%2e){0,2}$/i.test(segment))
       problems.push(`${key}: "${segment}" cannot be a segment of a path`)
-    else if (segment)
-      for (const { key, name } of parameters.filter(({ place }) => place === 'path'))
-        if (template.includes(`{${name}}`) && texts.get(name) === '') problems.push(`${key}: cannot be empty in a path`)
+    else if (segment) problems.push(...empty.map((each) => `${each.key}: cannot be empty in a path`))
     return segment
   })
   return filled.join('/')
