@@ -85,7 +85,7 @@ describe('The source', () => {
   it("uses nothing that Node 20 lacks in a caller's files", () => {
     // The engine, the command and its lender need Node 24, and Node 20 has no SQLite.
     const files = sources
-      .filter((name) => !/^(?:engine|program|advice|sandbox-worker|cli|nats-lender|sqlite)/.test(name))
+      .filter((name) => !/^(?:engine|program|advice|sandbox-worker|cli|sqlite)/.test(name))
       .map((name) => `src/${name}.ts`)
     // Any file can refer to newer declarations, so they are emptied. Node 20 has `isWellFormed` and `Symbol.dispose`.
     const newer = /\/@types\/node\/|\/lib\.(?!es2024\.string|esnext\.disposable)es(?:202[4-9]|next)\.\w+\.d\.ts$/

@@ -1,12 +1,28 @@
-// `isolet worker`: lends this machine's workers over NATS until it is told to stop.
+// `isolet worker`: lends this machine's workers over NATS until it is told to stop. Each goes to one sandbox, and its
+// bytes are relayed unread.
 import { readFileSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import { parseArgs } from 'node:util'
-import { type ConnectionOptions, connect, credsAuthenticator, type NatsConnection } from '@nats-io/transport-node'
+import {
+  type ConnectionOptions,
+  connect,
+  credsAuthenticator,
+  type Msg,
+  type NatsConnection,
+} from '@nats-io/transport-node'
 import { createSandbox } from './index.ts'
-import { lendWorkers } from './nats-lender.ts'
-import { DEFAULT_SUBJECT, subjectsUnder } from './nats-wire.ts'
+import { startProcess } from './link-process.ts'
+import { blameless, type Channel, createChannel, readOpening } from './nats-channel.ts'
+import { DEFAULT_SUBJECT, type Fields, isWord, packFields, readFields, subjectsUnder, VERSION } from './nats-wire.ts'
 
+/** Beats of silence after which a caller counts as gone: long, since its event loop may stall. */
+const MAX_SILENT_BEATS = 30
+/** Beats of silence from the caller after which its pings cannot be reaching the worker. */
+const UNREACHED_BEATS = 2
+/** The first offer is taken, so a fuller lender makes its own later, by up to this much. */
+const OFFER_DELAY_MS = 20
+/** In MB. */
+const MEMORY_LIMITS = { least: 8, most: 1024 * 1024 }
 /** How long runs get to finish after a signal. Docker waits ten seconds before it kills. */
 const GRACE_MS = 8000
 /** How long the last messages get to leave. */
@@ -59,7 +75,10 @@ function readCreds(file: string): { options: ConnectionOptions; name: unknown } 
   }
 }
 
-/** The NATS client reads neither a login nor `tls://` from a URL. `user` fits in a subject, and `where` has no secrets. */
+/**
+ * The NATS client reads neither a login nor `tls://` from a URL. `where` has no secrets, and `user` is one word, by
+ * which the broker's permissions tell this lender's subjects from others'.
+ */
 function readLogin(nats: string, credsFile: string | undefined) {
   const urls = nats.split(',').map((text) => readServer(text.trim()))
   const logins = urls.filter(({ username, password }) => username || password).map(readUserInfo)
@@ -85,8 +104,10 @@ function readArguments(args: string[]) {
   if (nats === undefined) throw new Error(`The option --nats is required.\n\n${HELP}`)
   if (!/^[1-9]\d{0,5}$/.test(workers))
     throw new Error(`--workers must be a whole number from 1 to 999999, but got ${JSON.stringify(workers)}.`)
-  return { nats, creds, subjects: subjectsUnder(subject), capacity: Number(workers) }
+  return { subjects: subjectsUnder(subject), capacity: Number(workers), ...readLogin(nats, creds) }
 }
+
+type Settings = ReturnType<typeof readArguments>
 
 /** A machine that cannot run a worker says so here, and not to each caller. */
 async function tryWorker(): Promise<void> {
@@ -94,28 +115,111 @@ async function tryWorker(): Promise<void> {
   await sandbox.ready().finally(sandbox.close)
 }
 
-function logIn({ options, where }: ReturnType<typeof readLogin>): Promise<NatsConnection> {
+function logIn({ options, where }: Settings): Promise<NatsConnection> {
   const reconnection = { maxReconnectAttempts: -1, reconnectTimeWait: 500, pingInterval: 5000 }
   return connect({ name: 'isolet worker', ...reconnection, ...options }).catch((error: Error) => {
     throw new Error(`Could not connect to NATS at ${where}: ${error.message}`)
   })
 }
 
-async function reportOutages(connection: NatsConnection, log: (line: string) => void): Promise<void> {
-  for await (const { type } of connection.status()) {
-    if (type === 'disconnect') log('Lost the connection to NATS, and took the workers back. Trying again.')
-    else if (type === 'reconnect') log('Connected to NATS again.')
+/** `onSuspectStart` hears that a worker may have failed to start. */
+function lendWorkers(connection: NatsConnection, { subjects, user, capacity }: Settings, onSuspectStart: () => void) {
+  const lender = `${user}.${crypto.randomUUID().slice(0, 18)}`
+  const loans = new Map<string, Channel>()
+  const exits = new Set<Promise<void>>()
+  let leaving = false
+
+  const hasRoom = (): boolean => !leaving && loans.size < capacity
+  const channelOptions = (loan: string) => ({
+    connection,
+    inbound: subjects.toLender(loan, lender),
+    outbound: subjects.toCaller(loan, lender),
+    peer: 'its caller',
+    maxSilentBeats: MAX_SILENT_BEATS,
+  })
+
+  function lend(loan: string, memoryLimit: number): void {
+    const { promise: exit, resolve } = Promise.withResolvers<void>()
+    const released = blameless('it was released')
+    let writes = 0
+    const { pid, input, output, kill, weighSilence } = startProcess(undefined, memoryLimit, (loss) => {
+      // A worker that cannot start writes at most one message, with the reason.
+      if (writes <= 1 && loss !== released) onSuspectStart()
+      channel.finish(loss)
+      exits.delete(exit)
+      resolve()
+    })
+    const channel: Channel = createChannel({
+      ...channelOptions(loan),
+      report: () => ({ pid, leaving, weight: channel.silentBeats() > UNREACHED_BEATS ? 0 : weighSilence() }),
+      onData: (bytes, onTaken) => input?.write(bytes, onTaken),
+      onEnd({ cause }) {
+        loans.delete(loan)
+        kill(cause === 'unusable' ? blameless('its caller could not use it') : released)
+        output?.unpipe().resume()
+      },
+    })
+    output?.on('data', () => writes++).pipe(channel.outgoing, { end: false })
+    exits.add(exit)
+    loans.set(loan, channel)
+    channel.beat()
+  }
+
+  function onOpening(loan: string, opening: Fields): void {
+    const limit = Number.isInteger(opening.memoryLimit) ? Number(opening.memoryLimit) : 0
+    const decline: Channel['close'] = (loss) => createChannel(channelOptions(loan)).close(loss)
+    if (limit < MEMORY_LIMITS.least || limit > MEMORY_LIMITS.most) decline(blameless('its memoryLimit was bad'))
+    else if (hasRoom()) lend(loan, limit)
+    else decline({ reason: 'its lender was full', cause: 'scarce' })
+  }
+
+  function onLoanMessage({ subject, data }: Msg): void {
+    const loan = subject.split('.').at(-1)
+    if (!isWord(loan)) return
+    const opening = !loans.has(loan) && readOpening(data)
+    if (opening) onOpening(loan, opening)
+    // What follows the end of a loan needs no answer. If the caller missed that end, the silence tells it.
+    else loans.get(loan)?.receive(data)
+  }
+
+  function offer(loan: string): void {
+    const { inbound, outbound } = channelOptions(loan)
+    if (leaving || connection.isClosed()) return
+    connection.publish(outbound, packFields({ version: VERSION, hasRoom: hasRoom() }), { reply: inbound })
+  }
+
+  function onAsk({ data }: Msg): void {
+    const { loan } = readFields(data)
+    if (isWord(loan)) setTimeout(offer, (OFFER_DELAY_MS * (loans.size + Math.random())) / (capacity + 1), loan).unref()
+  }
+
+  // The subscriptions' own errors are all refusals, which the connection's status reports.
+  const listen = (subject: string, onMessage: (message: Msg) => void) =>
+    connection.subscribe(subject, { callback: (error, message) => void (error || onMessage(message)) })
+  listen(subjects.toLender('*', lender), onLoanMessage)
+  const asks = listen(subjects.ask, onAsk)
+
+  return {
+    /** Stops lending and asks callers to give their workers back. Resolves when the last process is gone. */
+    async leave() {
+      leaving = true
+      asks.unsubscribe()
+      for (const channel of loans.values()) channel.beat()
+      await Promise.all(exits)
+    },
+    /** Takes all workers back now, so that their runs move. */
+    recall(reason = 'its lender was stopped') {
+      for (const channel of loans.values()) channel.close(blameless(reason))
+    },
   }
 }
 
 export async function main(args: string[], log: (line: string) => void): Promise<void> {
-  const { nats, creds, subjects, capacity } = readArguments(args)
-  const login = readLogin(nats, creds)
-  const [connection] = await Promise.all([logIn(login), tryWorker()])
+  const settings = readArguments(args)
+  const { subjects, capacity, user, where } = settings
+  const [connection] = await Promise.all([logIn(settings), tryWorker()])
 
   const { promise: stopped, resolve: stop, reject: fail } = Promise.withResolvers<void>()
-  const onRefused = (message: string): void =>
-    fail(new Error(`NATS does not let the user ${login.user} lend workers: ${message}`))
   let isTrying = false
   // A lender that cannot start workers has no loans, so it would answer first and keep callers from those that can.
   async function onSuspectStart(): Promise<void> {
@@ -130,7 +234,8 @@ export async function main(args: string[], log: (line: string) => void): Promise
       stop()
     }
   }
-  const lender = lendWorkers({ connection, subjects, user: login.user, capacity, onRefused, onSuspectStart })
+  const lender = lendWorkers(connection, settings, onSuspectStart)
+
   let signalled: number | undefined
   function onSignal(): void {
     signalled ??= performance.now()
@@ -138,12 +243,24 @@ export async function main(args: string[], log: (line: string) => void): Promise
     stop()
   }
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal)
-  connection.closed().then((error) => fail(new Error(`NATS closed the connection: ${error?.message}`)))
-  void reportOutages(connection, log)
+
+  async function followStatus(): Promise<void> {
+    for await (const status of connection.status()) {
+      if (status.type === 'disconnect') {
+        lender.recall("its lender's connection to NATS broke")
+        log('Lost the connection to NATS, and took the workers back. Trying again.')
+      } else if (status.type === 'reconnect') log('Connected to NATS again.')
+      else if (status.type === 'error' && status.error.name === 'PermissionViolationError')
+        fail(new Error(`NATS does not let the user ${user} lend workers: ${status.error.message}`))
+    }
+    lender.recall()
+    fail(new Error(`NATS closed the connection: ${(await connection.closed())?.message}`))
+  }
+  void followStatus()
 
   // After this round trip the broker has the subscriptions, or has refused them.
   await Promise.race([stopped, connection.flush().catch(() => {})])
-  log(`Lending up to ${capacity} workers on the subject "${subjects.name}" at ${login.where}, as ${login.user}.`)
+  log(`Lending up to ${capacity} workers on the subject "${subjects.name}" at ${where}, as ${user}.`)
   await stopped
 
   log('Stopping: no more workers are lent.')

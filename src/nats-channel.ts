@@ -1,5 +1,6 @@
 // One end of a loan's bytes. NATS may drop any message, so each says how many bytes came before it, and a gap ends the
 // channel: nothing is sent twice, since a journal recovers what was lost. The other end is not trusted.
+import { PassThrough } from 'node:stream'
 import type { Loss } from './link-types.ts'
 import { type Fields, type NatsConnection, packFields, readFields } from './nats-wire.ts'
 
@@ -24,12 +25,10 @@ interface ChannelOptions {
   /** What each beat tells the other end. */
   report?: () => Fields
   onReport?: (fields: Fields) => void
-  /** Call `take` once they no longer take up memory. */
-  onData: (bytes: Buffer) => void
-  /** All that was written has been sent. */
-  onDrain?: () => void
+  /** Call `onTaken` once they no longer take up memory. */
+  onData?: (bytes: Buffer, onTaken: () => void) => void
   /** Fires once. If the other end closed the channel, the loss is as it reported it, unchecked. */
-  onEnd: (loss: Partial<Record<keyof Loss, unknown>>) => void
+  onEnd?: (loss: Partial<Record<keyof Loss, unknown>>) => void
 }
 
 export type Channel = ReturnType<typeof createChannel>
@@ -43,24 +42,24 @@ export const readOpening = (message: Uint8Array): Fields | undefined =>
 
 export function createChannel(options: ChannelOptions) {
   const { connection, outbound, inbound, peer } = options
-  const queue: Uint8Array[] = []
+  // It is readable only after the present task, so what is written together travels together.
+  const outgoing = new PassThrough({ highWaterMark: WINDOW_BYTES }).on('readable', flush)
   const heartbeat = setInterval(onBeat, BEAT_MS).unref()
-  let [sent, acknowledged, received, taken, announced, queued, silentBeats] = [0, 0, 0, 0, 0, 0, 0]
-  let finishing: Loss | undefined
+  let [sent, acknowledged, received, taken, announced, silentBeats] = [0, 0, 0, 0, 0, 0]
   let ended = false
 
   const room = (): number =>
     Math.max(1, Math.min(CHUNK_BYTES, (connection.info?.max_payload ?? Infinity) - HEADER_BYTES))
 
-  function end(loss: Parameters<ChannelOptions['onEnd']>[0]): void {
+  function end(loss: Loss | Fields): void {
     if (ended) return
     ended = true
-    queue.length = queued = 0
+    outgoing.destroy()
     clearInterval(heartbeat)
-    options.onEnd(loss)
+    options.onEnd?.(loss)
   }
 
-  function publish(kind: number, body: Uint8Array[]): void {
+  function publish(kind: number, ...body: Uint8Array[]): void {
     if (ended) return
     const message = Buffer.concat([Buffer.allocUnsafe(HEADER_BYTES), ...body])
     message[0] = kind
@@ -77,30 +76,24 @@ export function createChannel(options: ChannelOptions) {
 
   function close(loss: Loss): void {
     // Escaped, a character can take six bytes.
-    publish(CLOSE, [packFields({ cause: loss.cause, reason: loss.reason.slice(0, Math.min(500, room() / 7)) })])
+    publish(CLOSE, packFields({ cause: loss.cause, reason: loss.reason.slice(0, Math.min(500, room() / 7)) }))
     end(loss)
   }
 
-  function nextChunk(): Uint8Array[] {
-    let left = Math.min(room(), acknowledged + WINDOW_BYTES - sent, queued)
-    queued -= left
-    let whole = 0
-    for (let part = queue[0]; part && part.length <= left; part = queue[++whole]) left -= part.length
-    const chunk = queue.splice(0, whole)
-    const [split] = queue
-    if (!split || left === 0) return chunk
-    queue[0] = split.subarray(left)
-    return [...chunk, split.subarray(0, left)]
-  }
-
   function flush(): void {
-    while (queued > 0 && sent < acknowledged + WINDOW_BYTES) publish(DATA, nextChunk())
-    if (queued > 0 || ended) return
-    if (finishing) close(finishing)
-    else options.onDrain?.()
+    while (!ended) {
+      const chunk = outgoing.read(Math.min(room(), acknowledged + WINDOW_BYTES - sent, outgoing.readableLength))
+      if (!chunk) return
+      publish(DATA, chunk)
+    }
   }
 
-  const beat = (): void => publish(BEAT, [packFields(options.report?.() ?? {})])
+  function take(bytes: number): void {
+    taken += bytes
+    if (taken - announced >= WINDOW_BYTES / 4) publish(DATA)
+  }
+
+  const beat = (): void => publish(BEAT, packFields(options.report?.() ?? {}))
 
   function onBeat(): void {
     if (++silentBeats > options.maxSilentBeats) close(blameless(`${peer} fell silent`))
@@ -115,8 +108,8 @@ export function createChannel(options: ChannelOptions) {
     if (kind === DATA) received += body.length
     if (peerTaken > sent || received > taken + WINDOW_BYTES) broken()
     else if (kind === BEAT) options.onReport?.(readFields(body))
-    else if (body.length > 0) options.onData(body)
-    if (queued > 0) flush()
+    else if (body.length > 0) options.onData?.(body, () => take(body.length))
+    flush()
   }
 
   function receive(bytes: Uint8Array): void {
@@ -132,28 +125,15 @@ export function createChannel(options: ChannelOptions) {
   }
 
   return {
-    open: (fields: Fields) => publish(OPEN, [packFields(fields)]),
+    open: (fields: Fields) => publish(OPEN, packFields(fields)),
     receive,
-    write(part: Uint8Array) {
-      if (ended || part.length === 0) return
-      queued += part.length
-      // What is written together travels together.
-      if (queue.push(part) === 1) queueMicrotask(flush)
-    },
-    take(bytes: number) {
-      taken += bytes
-      if (taken - announced >= WINDOW_BYTES / 4) publish(DATA, [])
-    },
-    isBackedUp: () => queued > WINDOW_BYTES,
+    outgoing,
     /** Bytes that have crossed, either way. */
     moved: () => received + acknowledged,
     silentBeats: () => silentBeats,
     beat,
     /** Closes once all that was written has been sent. */
-    finish(loss: Loss) {
-      finishing = loss
-      flush()
-    },
+    finish: (loss: Loss) => outgoing.end().on('end', () => close(loss)),
     close,
   }
 }
