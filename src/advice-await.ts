@@ -1,7 +1,9 @@
 // Finds a place where a program uses what is surely a promise as if it were the promise's value.
 import { type AnyNode, type CallExpression, type Identifier, parse } from 'acorn'
 import { isFunction } from './program-ending.ts'
+import { PROGRAM } from './program-parser.ts'
 import { positionAt } from './program-positions.ts'
+import { partsOfPattern } from './program-variables.ts'
 import { SHADOW } from './shared-names.ts'
 import { isBare, type ProviderSpec } from './shared-protocol.ts'
 
@@ -24,6 +26,7 @@ type Given = { value?: MaybeNode; part?: 'item' | 'field' }
 /** `async` is a function that gives a promise, `promises` an array of them, and `fetching` a promise of a `response`. */
 type Kind = 'promise' | 'promises' | 'async' | 'provider' | 'response' | 'fetching' | undefined
 
+const unknown = (): Given[] => [{}]
 const isPromise = (kind: Kind): boolean => kind === 'promise' || kind === 'fetching'
 const hasTool = ({ tools = [] }: ProviderSpec, name: string): boolean => tools.some((names) => names.includes(name))
 const memberName = (node: AnyNode): string =>
@@ -46,19 +49,14 @@ export function readTree(source: string) {
   function bind(target: MaybeNode, scope: AnyNode | undefined, given: () => Given[]): void {
     if (!target) return
     const name = variableName(target)
-    const unknown = (): Given[] => [{}]
+    const fields = (): Given[] => given().map(({ value, part }) => (part ? {} : { value, part: 'field' }))
     if (name) {
       const known = bindings.get(name) ?? []
       known.push({ scope, given })
       bindings.set(name, known)
     } else if (target.type === 'MemberExpression') bind(target.object, undefined, unknown)
-    else if (target.type === 'AssignmentPattern') bind(target.left, scope, unknown)
-    else if (target.type === 'RestElement') bind(target.argument, scope, unknown)
-    else if (target.type === 'ArrayPattern') for (const each of target.elements) bind(each, scope, unknown)
-    else if (target.type === 'ObjectPattern') {
-      const fields = (): Given[] => given().map(({ value, part }) => (part ? {} : { value, part: 'field' }))
-      for (const each of target.properties) bind(each.type === 'Property' ? each.value : each, scope, fields)
-    }
+    else
+      for (const part of partsOfPattern(target)) bind(part, scope, target.type === 'ObjectPattern' ? fields : unknown)
   }
 
   function argumentsAt(name: string, index: number): Given[] {
@@ -75,19 +73,17 @@ export function readTree(source: string) {
         bind(id, parent, () => (loops ? [each] : init ? [{ value: init }] : []))
     } else if (node.type === 'AssignmentExpression') bind(node.left, undefined, () => [{ value: node.right }])
     else if (node.type === 'CallExpression') calls.push(node)
-    else if (node.type === 'CatchClause') bind(node.param, node, () => [{}])
+    else if (node.type === 'CatchClause') bind(node.param, node, unknown)
     else if (isFunction(node)) {
       if (node.type === 'FunctionDeclaration') bind(node.id, parent, () => [{ value: node }])
       const name = node.id?.name ?? (parent.type === 'VariableDeclarator' ? variableName(parent.id) : '')
       const callee = parent.type === 'CallExpression' ? parent.callee : undefined
       const list = callee?.type === 'MemberExpression' && LOOPS_OVER.test(memberName(callee)) && callee.object
+      const passedAt = (index: number): Given[] =>
+        list && index === 0 ? [{ value: list, part: 'item' }] : argumentsAt(name, index)
       for (const [index, param] of node.params.entries()) {
         let given: Given[] | undefined
-        bind(
-          param,
-          node,
-          () => (given ??= list && index === 0 ? [{ value: list, part: 'item' }] : argumentsAt(name, index)),
-        )
+        bind(param, node, () => (given ??= passedAt(index)))
       }
     }
   }
@@ -102,7 +98,7 @@ export function readTree(source: string) {
     }
   }
 
-  const root = parse(source, { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true })
+  const root = parse(source, PROGRAM)
   visit(root, root)
 
   /** Empty for a global. */
@@ -202,18 +198,12 @@ function valuesIn(node: AnyNode, source: string): MaybeNode[] {
       return source[node.start - 1]?.match(/[\w$)]/) ? [] : node.expressions
     case 'BinaryExpression':
       return /^(?:[-+*/%]|[<>]=?)$/.test(node.operator) ? [node.left, node.right] : []
-    case 'IfStatement':
-    case 'WhileStatement':
-    case 'DoWhileStatement':
-    case 'ForStatement':
-    case 'ConditionalExpression':
-      return tested(node.test)
     case 'UnaryExpression':
       return node.operator === '!' ? tested(node.argument) : []
     case 'CallExpression':
       return READS_ARGUMENT.test(source.slice(node.callee.start, node.callee.end)) ? [node.arguments[0]] : []
     default:
-      return []
+      return 'test' in node && node.type !== 'SwitchCase' ? tested(node.test) : []
   }
 }
 

@@ -167,6 +167,41 @@ function misplacedToolHint({ name }: Fault, message: string, providers: Provider
   return isOurs ? toolHint(path, providers) : undefined
 }
 
+/** What to use in place of a member that Node's module has and ours lacks. */
+const INSTEAD: Record<string, string> = {
+  assert: 'Use assert.ok, equal, deepStrictEqual, match, throws or rejects.',
+  buffer: 'Use Buffer, TextEncoder or TextDecoder.',
+  crypto: 'It has hashes, HMACs, pbkdf2 and random values. For ciphers, keys, signatures and HKDF, use crypto.subtle.',
+  events: 'Use EventEmitter, once or on.',
+  fs: 'There are no descriptors, links, permissions or watchers. Use readFile, writeFile, appendFile, readdir, stat, or a stream.',
+  os: 'It says nothing of the machine. Ask a tool for that.',
+  path: 'Use join, resolve, relative, parse or a regular expression.',
+  readline: 'There is no terminal. Use createInterface({ input }) to read lines, and console.log to write.',
+  stream: 'Use pipeline, finished, Readable.from or for await.',
+  url: 'Use URL or URLSearchParams.',
+  util: 'Use format, inspect, promisify, types or isDeepStrictEqual, or write it in plain JavaScript.',
+  zlib: 'Use gzip, deflate or brotli, through a function such as gzipSync or createGunzip.',
+}
+
+/** `code` is the start of the program. */
+function explainMissingMember(failure: Fault, suspects: string[], code: string): Fault | undefined {
+  const message = failure.message.slice(0, NEARBY)
+  const [, from, name] =
+    /^The requested module '(?:node:)?(.+)' does not provide an export named '(\w+)'/.exec(message) ?? []
+  const [, called] = /^([\w.() ]+) is not a (?:function|constructor)/.exec(message) ?? []
+  const [root, ...members] = called?.match(/\w+/g) ?? []
+  const member = name ?? members.at(-1) ?? root ?? ''
+  const id = suspects.find((each) => {
+    const binding = new RegExp(`\\b${root}\\b(?:[^;\\n}]{0,200}|[^;}]{0,400}\\}[^;\\n]{0,40})['"](?:node:)?${each}['"]`)
+    const isMeant = from ? from === each : root && (root === each || root === 'intermediate' || binding.test(code))
+    return isMeant && member in process.getBuiltinModule(each as 'os') && !(member in Object.prototype)
+  })
+  if (!id) return undefined
+  const lack = `This sandbox's node:${id} has no ${member}.`
+  const instead = INSTEAD[id.split('/')[0] as string] ?? 'Write it in plain JavaScript.'
+  return { ...failure, message: from ? failure.message : lack, hint: `${lack} ${instead}` }
+}
+
 interface FailedProgram {
   /** As it was sent. */
   code: string
@@ -176,12 +211,11 @@ interface FailedProgram {
   /** The start of the function that was called as the program. */
   entry: string | undefined
   hasFiles: boolean
+  /** The built-in modules that may lack a member, if it has used any module. */
+  suspects: string[] | undefined
 }
 
-export function hintFor(
-  failure: Fault,
-  { code: sent, source, providers, entry, hasFiles }: FailedProgram,
-): string | undefined {
+function hintFor(failure: Fault, { code: sent, source, providers, entry, hasFiles }: FailedProgram) {
   const { code, name, line, column = 1 } = failure
   const message = failure.message.slice(0, NEARBY)
   // Of a long text, only the start is read.
@@ -211,4 +245,13 @@ export function hintFor(
     misplacedToolHint(failure, message, providers) ??
     (name === 'TypeError' ? (parameterHint(message, place, providers, entry) ?? inTemplate()) : undefined)
   return direct ?? (source && source.length <= MAX_ADVISED ? findMissingAwait(source, providers, line) : undefined)
+}
+
+/** Adds a hint to a fault that has been placed. */
+export function withHint(failure: Fault, program: FailedProgram): Fault {
+  const { code, suspects } = program
+  const explained = suspects && explainMissingMember(failure, suspects, code.slice(0, MAX_ADVISED))
+  if (explained) return explained
+  const hint = hintFor(failure, program)
+  return hint ? { ...failure, hint } : failure
 }

@@ -1,7 +1,8 @@
-// The warnings for a program that ended without an error, but lost something: a call, a rejection, a timer or its result.
-import { findMissingAwait, mayMissAwait } from './advice-await.ts'
-import { ENTRY_GUARD, isEntryName } from './program-ending.ts'
-import type { Program } from './program-prepare.ts'
+// The warnings for a program that lost something without an error: a call, a rejection, a timer, a variable or its result.
+import { findMissingAwait, mayMissAwait, readTree } from './advice-await.ts'
+import type { Program } from './program-body.ts'
+import { ENTRY_GUARD, isEntryName, isFunction } from './program-ending.ts'
+import type { Scope } from './program-variables.ts'
 import { LIBRARY_SLEEP, type LooseEnds, REJECTION_KEY_LENGTH, type Report } from './shared-bridge.ts'
 import { COMPLETED_MESSAGE, CUT_SHORT_MESSAGE, type Fault, fault } from './shared-errors.ts'
 import { MAX_ADVISED } from './shared-limits.ts'
@@ -88,6 +89,43 @@ function losesTimer(callbacks: string[], source: string, providers: ProviderSpec
     const callsTool = providers.some(({ name }) => words.includes(name))
     if (words.some((word) => word.endsWith('(') && settlers.has(word.slice(0, -1)))) return callsTool && !races
     return callsTool || (!CLEANS_UP.test(callback) && (DOES_WORK.test(callback) || !MAY_TIME_OUT.test(rest)))
+  })
+}
+
+const GLOBAL_MEMBER = /(?:globalThis|\bglobal|\bself)\.([\w$]+)( ?=[^=])?/g
+const EVALUATES = /(?<![\w$.])(?:eval|Function)\(/
+
+/** Whether a function in the source uses the global of this name. It is false for a source that is too deep to read. */
+function usesGlobalInFunction(source: string, name: string): boolean {
+  try {
+    const { nodes, givenTo } = readTree(source)
+    const uses = nodes.filter((node) => node.type === 'Identifier' && node.name === name && !givenTo(node)[0])
+    return nodes.some((node) => isFunction(node) && uses.some(({ start }) => node.start < start && start < node.end))
+  } catch {
+    return false
+  }
+}
+
+/** A session renames a variable that is named like a global. These warn of code that then misses the variable. */
+export function renamingWarnings({ source, declares }: Program, earlier: () => Program[], scope: Scope): string[] {
+  const added = declares.filter((name) => scope.reserved.has(name) && !scope.shadowed.has(name))
+  if (added.length + scope.shadowed.size === 0 || source.length > MAX_ADVISED) return []
+  // A program may well make its variable from the global, as in `const crypto = globalThis.crypto`.
+  const viaGlobal = [...source.matchAll(GLOBAL_MEMBER)].flatMap(([, name, assigns]) =>
+    assigns || !added.includes(name as string) ? name : [],
+  )
+  const isUsedEarlier = (name: string): boolean =>
+    earlier().some(
+      ({ source }) => source.length <= MAX_ADVISED && source.includes(name) && usesGlobalInFunction(source, name),
+    )
+  return [...scope.shadowed, ...added].flatMap((name) => {
+    const cause = `The variable ${name} has the name of a global, so`
+    if (added.includes(name) && isUsedEarlier(name))
+      return `${cause} the functions of earlier programs that use ${name} do not see it. Declare them again if they should.`
+    if (viaGlobal.includes(name)) return `${cause} globalThis.${name} is not that variable. Use its bare name.`
+    return EVALUATES.test(source)
+      ? `${cause} eval and Function do not see it. Give it another name if they should.`
+      : []
   })
 }
 

@@ -1,7 +1,6 @@
 // Wraps a program in the source that V8 runs, and caches what is costly to compile.
 import type IsolatedVM from 'isolated-vm'
-import { IMPORT_CALL } from './program-body.ts'
-import type { Program } from './program-prepare.ts'
+import { IMPORT_CALL, type Program } from './program-body.ts'
 import { createCache } from './shared-cache.ts'
 import type { ModuleSpec, ProviderSpec } from './shared-protocol.ts'
 

@@ -1,6 +1,7 @@
 // Places a fault in the text the caller sent, and keeps only the frames that the caller can act on.
+
+import type { Program } from './program-body.ts'
 import { normalizeText, offsetAt, originalOffset, type Position, positionAt } from './program-positions.ts'
-import type { Program } from './program-prepare.ts'
 import { describeError, type Fault, fault, invalid } from './shared-errors.ts'
 import { MAX_TEXT } from './shared-limits.ts'
 import { SHADOW } from './shared-names.ts'
@@ -22,7 +23,7 @@ export const positionIn = (code: string, offset: number): Position => positionAt
 function mapPosition(code: string, program: Program, position: Position): Position | undefined {
   const offset = offsetAt(program.source, position)
   if (offset === undefined) return undefined
-  const original = program.maps.reduce((at, anchors) => originalOffset(anchors, at), offset)
+  const original = originalOffset(program.maps, offset)
   const text = normalizeText(code)
   return original > text.length ? undefined : positionAt(text, original)
 }

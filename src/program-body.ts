@@ -2,7 +2,7 @@
 import type { AnyNode, Node } from 'acorn'
 import { endings, entryFunction, isForEffect, isFunction, namedFunctions, overlooked } from './program-ending.ts'
 import { mistake, type Survey } from './program-parser.ts'
-import { type Anchors, applyEdits, blank, type Edit } from './program-positions.ts'
+import { type Anchors, applyEdits, blank, type Edit, originalOffset } from './program-positions.ts'
 import { keepVariables, type Scope } from './program-variables.ts'
 
 /** Stands in for `import` in `import()`, at the same length, so that no column moves. */
@@ -11,29 +11,37 @@ export const IMPORT_CALL = '$__imp'
 /** The name that a session's program gets for a function that stands alone, which is called and not just declared. */
 export const LONE_FUNCTION = '$__main'
 
-export interface Body {
+export interface Program {
   source: string
-  anchors: Anchors
+  /** Applied in turn, they take an offset in `source` to one in the caller's text. */
+  maps: Anchors[]
   /** One that is `optional` is left out if there is no such module. */
   imports: { specifier: string; declaration: string; offset: number; optional?: boolean | undefined }[]
   /** The variables that it adds to its session. */
   declares: string[]
   /** The functions that look like its entry, and that nothing calls. */
   unused: string[]
+  /** It has a `return` outside every function. */
+  returns: boolean
+  isModule: boolean
+  callsRequire: boolean
+  importsDynamically: boolean
 }
 
 /** Guarded, since a function's source may be sent to a tool that runs it somewhere else. */
 const NOTE_THROW = ' (globalThis.__isolet?.thrown??(v=>v))('
 
-/** Throws a `SyntaxError` with a `pos` where the program is empty or could mean two things. A session has a `scope`. */
-export function buildBody(text: string, found: Survey, scope?: Scope): Body {
-  if (found.body.every((node) => node.type === 'EmptyStatement')) {
+/**
+ * Throws a `SyntaxError` with a `pos` where the program is empty or could mean two things. A text whose types were
+ * stripped has `maps`, and a session has a `scope`.
+ */
+export function buildProgram(text: string, found: Survey, maps: Anchors[], scope?: Scope): Program {
+  if (found.body.every((node) => node.type === 'EmptyStatement'))
     throw mistake('The program is empty. Send code that returns a result.', 0)
-  }
-  const kept = scope && keepVariables(text, found, scope)
+  const kept = scope && keepVariables(text, found, scope, maps.length > 0)
   const edits: Edit[] = kept?.edits ?? []
   for (const start of found.dynamicImports) edits.push({ start, end: start + 6, text: IMPORT_CALL })
-  const imports: Body['imports'] = []
+  const imports: Program['imports'] = []
   const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
   // The semicolon keeps the statements on either side apart.
   const erase = (start: number, end: number): number =>
@@ -50,8 +58,8 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
   for (const node of found.body) {
     if (node.type === 'ImportDeclaration') {
       const declaration = kept?.importOf(node) ?? text.slice(node.start, node.end)
-      const optional = kept?.mayBeTypes(node)
-      imports.push({ specifier: String(node.source.value), declaration, offset: node.source.start, optional })
+      const offset = originalOffset(maps, node.source.start)
+      imports.push({ specifier: String(node.source.value), declaration, offset, optional: kept?.mayBeTypes(node) })
       erase(node.start, node.end)
     } else if (node.type === 'ExportAllDeclaration' || (node.type === 'ExportNamedDeclaration' && node.source)) {
       throw mistake('A program cannot re-export a module. Import what it needs and return the result.', node.start)
@@ -101,6 +109,15 @@ export function buildBody(text: string, found: Survey, scope?: Scope): Body {
     if (text[node.end - 1] !== ';') insert(node.end, ';')
   }
   const { source, anchors } = applyEdits(text, edits)
-  const unused = entry || kept ? [] : overlooked(found)
-  return { source: source + ending, anchors, imports, declares: kept?.declares ?? [], unused }
+  return {
+    source: source + ending,
+    maps: [anchors, ...maps],
+    imports,
+    declares: kept?.declares ?? [],
+    unused: entry || kept ? [] : overlooked(found),
+    returns: found.hasTopLevelReturn,
+    isModule: imports.length > 0 || found.usesImportMeta,
+    callsRequire: found.callsRequire,
+    importsDynamically: found.dynamicImports.length > 0,
+  }
 }

@@ -1,43 +1,30 @@
 // acorn, taught the few things that programs do and modules may not, and made to note what the later steps ask about.
-import {
-  type AnyNode,
-  type BinaryExpression,
-  type Expression,
-  type Identifier,
-  type Node,
-  type Options,
-  Parser,
-  type Program,
-  parseExpressionAt,
-  type VariableDeclaration,
-} from 'acorn'
+import type { AnyNode, BinaryExpression, Expression, Identifier, Node, Options, VariableDeclaration } from 'acorn'
+import { Parser, parseExpressionAt } from 'acorn'
 
-interface Reference {
-  name: string
-  start: number
-}
-
-export interface Survey {
-  body: Program['body']
+const emptySurvey = () => ({
+  body: [] as AnyNode[],
   /** Each `var` outside every function, and whether it is a statement, starts a loop, or takes each of a loop's values. */
-  vars: Map<VariableDeclaration, 'statement' | 'init' | 'each'>
+  vars: new Map<VariableDeclaration, 'statement' | 'init' | 'each'>(),
   /** Only if asked for: every use or declaration of a variable, by where it starts. */
-  names: Map<number, { name: string; end: number; shorthand: boolean }>
-  references: Reference[]
+  names: new Map<number, { name: string; end: number; shorthand: boolean }>(),
+  references: [] as { name: string; start: number }[],
   /** The plain names that are called outside every function. */
-  calls: string[]
-  callsRequire: boolean
-  hasTopLevelAwait: boolean
-  dynamicImports: number[]
+  calls: [] as string[],
+  callsRequire: false,
+  hasTopLevelAwait: false,
+  dynamicImports: [] as number[],
   /** Operands of `throw` that may not be errors. */
-  thrownValues: Node[]
-  hasTopLevelReturn: boolean
-  usesImportMeta: boolean
+  thrownValues: [] as Node[],
+  hasTopLevelReturn: false,
+  usesImportMeta: false,
   /** Three backticks in a row parse, as an empty template used as a tag, which can never run. */
-  hasFence: boolean
+  hasFence: false,
   /** `f<T>(x)` parses too, as two comparisons. */
-  hasTypeArguments: boolean
-}
+  hasTypeArguments: false,
+})
+
+export type Survey = ReturnType<typeof emptySurvey>
 
 /** The members of acorn's parser that its plugins override. */
 interface Internals {
@@ -48,7 +35,7 @@ interface Internals {
   currentScope(): Record<'var' | 'lexical' | 'functions', string[]>
   declareName(name: string, kind: number, pos: number): void
   parseIdent(liberal?: boolean): Identifier
-  parse(): Program
+  parse(): { body: AnyNode[] }
   startNode(): Node
   finishNode(node: Node, type: string): AnyNode
   parseStatement(context: unknown, topLevel: boolean, exports: unknown): Node
@@ -57,7 +44,7 @@ interface Internals {
   parseExprAtom(...args: unknown[]): Expression
 }
 
-const PROGRAM: Options = { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true }
+export const PROGRAM: Options = { ecmaVersion: 'latest', sourceType: 'module', allowReturnOutsideFunction: true }
 /** In acorn's flags for a scope. */
 const TOP_SCOPE = 1
 const TYPE_NAME = /^(?:[A-Z]|(?:string|number|boolean|bigint|object|unknown|any|never)$)/
@@ -98,24 +85,11 @@ function indexIfLong(names: string[]): void {
 /** A refusal of our own, in the shape of acorn's. */
 export const mistake = (message: string, pos: number): Error => Object.assign(new SyntaxError(message), { pos })
 
-function surveyWith(text: string, options: Options, withNames = false): Survey {
+/** Throws acorn's `SyntaxError`, whose `pos` is an offset. */
+export function survey(text: string, withNames = false, options = PROGRAM): Survey {
   const parser = new (Parser as unknown as new (options: Options, text: string) => Internals)(options, text)
   const base = Parser.prototype as unknown as Internals
-  const found: Survey = {
-    body: [],
-    vars: new Map(),
-    names: new Map(),
-    references: [],
-    calls: [],
-    callsRequire: false,
-    hasTopLevelAwait: false,
-    dynamicImports: [],
-    thrownValues: [],
-    hasTopLevelReturn: false,
-    usesImportMeta: false,
-    hasFence: false,
-    hasTypeArguments: false,
-  }
+  const found = emptySurvey()
   let sawLessThan = false
 
   parser.parseStatement = (context, topLevel, exports) => {
@@ -192,14 +166,11 @@ function surveyWith(text: string, options: Options, withNames = false): Survey {
   return found
 }
 
-/** Throws acorn's `SyntaxError`, whose `pos` is an offset. */
-export const survey = (text: string, withNames = false): Survey => surveyWith(text, PROGRAM, withNames)
-
 /** Where a module or a CommonJS source says `import(`. One that does not parse has none: V8 will say what is wrong. */
 export function findDynamicImports(source: string): number[] {
   for (const sourceType of ['module', 'script'] as const) {
     try {
-      return surveyWith(source, { ...PROGRAM, sourceType }).dynamicImports.sort((a, b) => a - b)
+      return survey(source, false, { ...PROGRAM, sourceType }).dynamicImports.sort((a, b) => a - b)
     } catch {
       // Sloppy code parses only as a script.
     }

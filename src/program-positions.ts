@@ -28,13 +28,15 @@ export interface Position {
   column: number
 }
 
-export function originalOffset(anchors: Anchors, offset: number): number {
+function undoEdits(offset: number, anchors: Anchors): number {
   const index = anchors.findLastIndex(([from]) => from <= offset)
   const [generated, original] = anchors[index] ?? [0, 0]
   // A place inside inserted text stands where the text was inserted.
   const limit = Math.max(original, anchors[index + 1]?.[1] ?? Infinity)
   return Math.min(original + offset - generated, limit)
 }
+
+export const originalOffset = (maps: Anchors[], offset: number): number => maps.reduce(undoEdits, offset)
 
 export function positionAt(text: string, offset: number): Position {
   let line = 1

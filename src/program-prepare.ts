@@ -1,5 +1,5 @@
 // From the text that a model wrote, fenced or typed, to source that can run. Pure, so that it also runs in an isolate.
-import { type Body, buildBody, LONE_FUNCTION } from './program-body.ts'
+import { buildProgram, LONE_FUNCTION, type Program } from './program-body.ts'
 import { type Survey, survey } from './program-parser.ts'
 import { type Anchors, blank, normalizeText, originalOffset, positionAt } from './program-positions.ts'
 import type { Scope } from './program-variables.ts'
@@ -15,13 +15,9 @@ interface Fence {
 }
 
 const SCRIPT_LANGUAGE = /^(?:[cm]?[jt]s|[jt]sx|javascript|typescript|ecmascript|node(?:js)?)$/
-
+const TYPED_LANGUAGE = /^(?:[cm]?ts|typescript)/
 /** Whatever else follows the language is a title or an attribute. */
 const STARTS_CODE = /^\s+(?:const|let|var|return|await|async|function|import|export)\b/
-
-const isTypeScript = ({ language }: Fence): boolean => /^(?:[cm]?ts|typescript)/.test(language)
-
-const isScript = ({ language }: Fence): boolean => language === '' || SCRIPT_LANGUAGE.test(language)
 
 /** As in CommonMark, but a marker may also share its line with prose or with code. */
 function findFences(text: string): Fence[] {
@@ -65,20 +61,6 @@ export type StripTypes = (
   onRead?: (chars: number) => void,
 ) => { code: string; anchors: Anchors }
 
-export interface Program {
-  source: string
-  /** Applied in turn, they take an offset in `source` to one in the caller's text. */
-  maps: Anchors[]
-  imports: Body['imports']
-  declares: Body['declares']
-  unused: Body['unused']
-  /** It has a `return` outside every function. */
-  returns: boolean
-  isModule: boolean
-  callsRequire: boolean
-  importsDynamically: boolean
-}
-
 export type Prepared = { program: Program } | { fault: Fault }
 
 interface Reader {
@@ -87,40 +69,23 @@ interface Reader {
   scope?: Scope | undefined
 }
 
-interface Mistake {
-  message: string
-  pos: number
-}
-
 /** `fenced` says that the text parsed only because three backticks do. */
-type Reading = { program: Program } | { mistake: Mistake; fenced?: true }
+type Mistake = { message: string; pos: number; fenced?: true }
+type Reading = Program | Mistake
 
-function mistakeIn(error: unknown, maps: Anchors[] = []): { mistake: Mistake } {
-  const { message, pos } = error as Partial<Mistake>
+const isMistake = (reading: Reading): reading is Mistake => 'pos' in reading
+
+function mistakeIn(error: unknown, maps: Anchors[] = []): Mistake {
+  const { message, pos = 0 } = error as Partial<Mistake>
   const text = error instanceof RangeError ? 'The program is nested too deeply to parse' : String(message)
   const reason = text.replace(/^Error transforming [\w.]+: /, '').replace(/ \(\d+:\d+\)$/, '')
-  return { mistake: { message: reason, pos: maps.reduce((offset, map) => originalOffset(map, offset), pos ?? 0) } }
+  return { message: reason, pos: originalOffset(maps, pos) }
 }
 
 function build(text: string, found: Survey, maps: Anchors[], { scope }: Reader): Reading {
-  if (found.hasFence) return { mistake: { message: 'Unexpected code fence', pos: text.indexOf('```') }, fenced: true }
+  if (found.hasFence) return { message: 'Unexpected code fence', pos: text.indexOf('```'), fenced: true }
   try {
-    const own = scope && { ...scope, wasTyped: maps.length > 0 }
-    const { source, anchors, imports, declares, unused } = buildBody(text, found, own)
-    for (const each of imports) each.offset = maps.reduce((offset, map) => originalOffset(map, offset), each.offset)
-    return {
-      program: {
-        source,
-        maps: [anchors, ...maps],
-        imports,
-        declares,
-        unused,
-        returns: found.hasTopLevelReturn,
-        isModule: imports.length > 0 || found.usesImportMeta,
-        callsRequire: found.callsRequire,
-        importsDynamically: found.dynamicImports.length > 0,
-      },
-    }
+    return buildProgram(text, found, maps, scope)
   } catch (error) {
     return mistakeIn(error, maps)
   }
@@ -154,17 +119,17 @@ function read(text: string, reader: Reader, mayBeTypeScript: boolean, declaredTy
     if (!mayBeTypeScript) return plain
   }
   const typed = readTypeScript(text, reader)
-  if (!('mistake' in typed)) return typed
+  if (!isMistake(typed)) return typed
   // The reading that got further is the one the author meant.
-  return 'mistake' in plain && typed.mistake.pos > plain.mistake.pos ? typed : plain
+  return isMistake(plain) && typed.pos > plain.pos ? typed : plain
 }
 
 function readFence(text: string, fences: Fence[], reader: Reader): Reading {
-  const [fence, second] = fences.filter(isScript)
-  const refuse = (message: string, { opensAt }: Fence): Reading => ({ mistake: { message, pos: opensAt } })
+  const [fence, second] = fences.filter(({ language }) => language === '' || SCRIPT_LANGUAGE.test(language))
+  const refuse = (message: string, { opensAt }: Fence): Mistake => ({ message, pos: opensAt })
   if (second)
     return refuse('The text holds more than one code fence. Send one program, in a single fence or none.', second)
-  if (fence) return read(codeOf(text, fence), reader, true, isTypeScript(fence))
+  if (fence) return read(codeOf(text, fence), reader, true, TYPED_LANGUAGE.test(fence.language))
   const other = fences[0] as Fence
   return refuse(`The code fence is marked ${other.language}, but only JavaScript and TypeScript run here.`, other)
 }
@@ -175,8 +140,8 @@ function readAnyForm(text: string, reader: Reader): Reading {
   if (!first) return read(text, reader, true)
   // A line in a comment, a string or a template can look like a fence. Then the parser reads past it.
   const whole = read(text, reader, /\/\*|\/\/|[`'"]/.test(text.slice(0, first.opensAt)))
-  if (!('mistake' in whole)) return whole
-  const hidden = !whole.fenced && whole.mistake.pos > first.opensAt && !reachesFence(text, first)
+  if (!isMistake(whole)) return whole
+  const hidden = !whole.fenced && whole.pos > first.opensAt && !reachesFence(text, first)
   return hidden ? whole : readFence(text, fences, reader)
 }
 
@@ -196,8 +161,8 @@ function reachesFence(text: string, { opensAt }: Fence): boolean {
 export function prepareProgram(code: string, reader: Reader): Prepared {
   const text = normalizeText(code).replace(/^\s*#!.*/, blank)
   const reading = readAnyForm(text, reader)
-  if (!('mistake' in reading)) return reading
-  const { message, pos } = reading.mistake
+  if (!isMistake(reading)) return { program: reading }
+  const { message, pos } = reading
   const { line, column } = positionAt(text, pos)
   const sentence = message.endsWith('.') ? message : `Syntax error at line ${line}, column ${column}: ${message}.`
   return { fault: { ...fault('SYNTAX_ERROR', sentence), line, column } }

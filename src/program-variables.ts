@@ -1,6 +1,6 @@
 // Makes a program's top-level declarations its session's: each becomes a property of the global object, which later
 // programs see, earlier functions read afresh, and a new declaration may replace.
-import type { AnyNode, Identifier, ImportDeclaration, Node, Pattern, VariableDeclaration } from 'acorn'
+import type { AnyNode, Identifier, ImportDeclaration, Node, VariableDeclaration } from 'acorn'
 import { declared, isEnum, isFunction } from './program-ending.ts'
 import type { Survey } from './program-parser.ts'
 import { blank, type Edit } from './program-positions.ts'
@@ -11,13 +11,12 @@ export interface Scope {
   reserved: ReadonlySet<string>
   /** The reserved names that a program has declared. Each such variable is renamed, so that the global stays. */
   shadowed: ReadonlySet<string>
-  /** The program had types. What it imports and does not use may then be one, or be meant for a later program. */
-  wasTyped?: boolean
 }
 
 type Specifier = ImportDeclaration['specifiers'][number]
 
 const quote = JSON.stringify
+const aliasOf = ({ start }: Specifier): string => `$__import${start}`
 
 /** The name that it imports, as a string literal. A namespace has none. */
 function exportOf(specifier: Specifier): string | undefined {
@@ -26,14 +25,16 @@ function exportOf(specifier: Specifier): string | undefined {
   return quote(imported.type === 'Identifier' ? imported.name : imported.value)
 }
 
-function bindings(pattern: Pattern | null): Identifier[] {
-  if (pattern?.type === 'Identifier') return [pattern]
-  if (pattern?.type === 'AssignmentPattern') return bindings(pattern.left)
-  if (pattern?.type === 'RestElement') return bindings(pattern.argument)
-  if (pattern?.type === 'ArrayPattern') return pattern.elements.flatMap(bindings)
-  if (pattern?.type !== 'ObjectPattern') return []
-  return pattern.properties.flatMap((each) => bindings(each.type === 'Property' ? each.value : each))
+/** The patterns or names directly inside a pattern. */
+export function partsOfPattern(node: AnyNode): AnyNode[] {
+  if (node.type === 'AssignmentPattern') return [node.left]
+  if (node.type === 'RestElement') return [node.argument]
+  if (node.type === 'ArrayPattern') return node.elements.filter((each) => each !== null)
+  return node.type === 'ObjectPattern' ? node.properties.map((each) => ('value' in each ? each.value : each)) : []
 }
+
+const bindings = (node: AnyNode): Identifier[] =>
+  node.type === 'Identifier' ? [node] : partsOfPattern(node).flatMap(bindings)
 
 function boundBy(node: AnyNode): Identifier[] {
   if (node.type === 'VariableDeclaration') return node.declarations.flatMap(({ id }) => bindings(id))
@@ -45,7 +46,8 @@ export const declaredNames = ({ body, vars }: Survey): string[] => [
   ...new Set([...body.map(declared), ...vars.keys()].flatMap(boundBy).map(({ name }) => name)),
 ]
 
-export function keepVariables(text: string, found: Survey, { reserved, shadowed, wasTyped }: Scope) {
+/** If the program `wasTyped`, what it imports and does not use may be a type, or be meant for a later program. */
+export function keepVariables(text: string, found: Survey, { reserved, shadowed }: Scope, wasTyped: boolean) {
   const declares = declaredNames(found)
   const shadows = new Set(declares.filter((name) => reserved.has(name)))
   /** The name that a variable has in the source that runs. */
@@ -57,7 +59,6 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
   const prefixes = new Map<number, string>()
   /** The offsets of the names that another edit has replaced. */
   const replaced = new Set<number>()
-  const aliases = new Map<Node, string>()
   const mentions = Map.groupBy(found.names, ([, { name }]) => name)
   const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
 
@@ -103,13 +104,12 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
   }
 
   const mayBeType = ({ local }: Specifier): boolean =>
-    Boolean(wasTyped) && (mentions.get(local.name) ?? []).every(([start]) => start === local.start)
+    wasTyped && (mentions.get(local.name) ?? []).every(([start]) => start === local.start)
 
   function bindImport(specifier: Specifier): void {
-    const alias = `$__import${specifier.start}`
+    const alias = aliasOf(specifier)
     const bindTo = (value: string): string => `__isolet.bind(${quote(rename(specifier.local.name))},()=>${value});`
     const key = exportOf(specifier)
-    aliases.set(specifier, alias)
     replaced.add(specifier.local.start)
     if (!mayBeType(specifier)) hoisted.push(bindTo(alias))
     else if (!key) hoisted.push(`if(typeof ${alias}==="object")${bindTo(alias)}`)
@@ -149,14 +149,14 @@ export function keepVariables(text: string, found: Survey, { reserved, shadowed,
     const from = text.slice(source.start, end)
     const clauses = specifiers.map((each) => {
       const key = exportOf(each)
-      return key && !mayBeType(each) ? `{${key} as ${aliases.get(each)}}` : `*as ${aliases.get(each)}`
+      return key && !mayBeType(each) ? `{${key} as ${aliasOf(each)}}` : `*as ${aliasOf(each)}`
     })
     return clauses.map((clause) => `import ${clause} from ${from}`).join('\n;') || `import ${from}`
   }
 
   /** Whether all that it imports may be types, whose module need not exist. */
   const mayBeTypes = ({ start, source, specifiers }: ImportDeclaration): boolean =>
-    Boolean(wasTyped) && specifiers.every(mayBeType) && text.slice(start, source.start).includes('from')
+    wasTyped && specifiers.every(mayBeType) && text.slice(start, source.start).includes('from')
 
   return { edits, declares, rename, importOf, mayBeTypes }
 }
