@@ -92,47 +92,37 @@ function grantTool(provider: string, copy: ToolCopy, tools: Tools): GrantedTool 
   return { name, run: (args) => Reflect.apply(execute, tool, args), inputSchema, needsApproval, annotations, unguarded }
 }
 
-const grantTools = cacheByTools(
-  ['execute', 'inputSchema', 'needsApproval', 'annotations'],
-  (copies, given, provider) => {
-    const tools = new Map<string, GrantedTool>()
-    const listed = copies.map((copy): [string, string] => {
-      const { name } = copy
-      const alias = toolAlias(name)
-      const rival = tools.get(alias)
-      if (rival)
-        throw invalid(
-          `The tools "${rival.name}" and "${name}" of ${provider} would both be called ${alias}. Rename one.`,
-        )
-      const tool = grantTool(provider, copy, given)
-      tools.set(name, tool).set(alias, tool)
-      return [name, alias]
-    })
-    return { tools, listed }
-  },
-)
+const GRANTED_FIELDS: (keyof ToolDefinition)[] = ['execute', 'inputSchema', 'needsApproval', 'annotations']
 
-function grantProvider(provider: Provider): GrantedProvider {
-  if (!isRecord(provider) || typeof provider.name !== 'string')
-    throw invalid('Each provider must be an object with a name.')
-  checkFields(provider, PROVIDER_RULES, 'provider field')
-  const { name, tools: given, positionalArgs = true, prelude, proxySource } = provider
-  const problem = providerNameProblem(name)
-  if (problem) throw invalid(`The provider name "${name}" ${problem}. Choose another.`)
-  const spec: ProviderSpec = { name, positionalArgs, prelude, proxySource }
-  if (!given) return { spec, tools: undefined }
-  const { tools, listed } = grantTools(given, name)
-  return { spec: { ...spec, tools: listed }, tools }
-}
+const grantTools = cacheByTools(GRANTED_FIELDS, (copies, given, provider) => {
+  const tools = new Map<string, GrantedTool>()
+  const listed = copies.map((copy): [string, string] => {
+    const { name } = copy
+    const alias = toolAlias(name)
+    const rival = tools.get(alias)
+    if (rival)
+      throw invalid(`The tools "${rival.name}" and "${name}" of ${provider} would both be called ${alias}. Rename one.`)
+    const tool = grantTool(provider, copy, given)
+    tools.set(name, tool).set(alias, tool)
+    return [name, alias]
+  })
+  return { tools, listed }
+})
 
 /** Throws a fault that names the provider at fault. */
 export function grantProviders(providers: readonly Provider[]): Map<string, GrantedProvider> {
   const granted = new Map<string, GrantedProvider>()
   for (const provider of providers) {
-    const grant = grantProvider(provider)
-    if (granted.has(grant.spec.name))
-      throw invalid(`Two providers are named "${grant.spec.name}". Each name must be unique.`)
-    granted.set(grant.spec.name, grant)
+    if (!isRecord(provider) || typeof provider.name !== 'string')
+      throw invalid('Each provider must be an object with a name.')
+    checkFields(provider, PROVIDER_RULES, 'provider field')
+    const { name, tools: given, positionalArgs = true, prelude, proxySource } = provider
+    const problem = providerNameProblem(name)
+    if (problem) throw invalid(`The provider name "${name}" ${problem}. Choose another.`)
+    const made = given && grantTools(given, name)
+    if (granted.has(name)) throw invalid(`Two providers are named "${name}". Each name must be unique.`)
+    const spec = { name, positionalArgs, prelude, proxySource, ...(made && { tools: made.listed }) }
+    granted.set(name, { spec, tools: made?.tools })
   }
   return granted
 }

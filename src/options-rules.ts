@@ -1,5 +1,5 @@
 // Refuses a bad or unknown field by name.
-import { invalid, isFault, toError } from './shared-errors.ts'
+import { asFault, type Fault, invalid, toError } from './shared-errors.ts'
 import { suggest } from './shared-names.ts'
 
 /** A test, and what it wants, in words. */
@@ -15,30 +15,19 @@ export const isRecord = (value: unknown): value is object =>
 
 export const rule = {
   /** For a field that is checked elsewhere. */
-  anything: [() => true, 'anything'] as Rule,
-  text: [(value) => typeof value === 'string', 'a string'] as Rule,
-  flag: [(value) => typeof value === 'boolean', 'true or false'] as Rule,
-  callback: [(value) => typeof value === 'function', 'a function'] as Rule,
-  signal: [(value) => typeof (value as AbortSignal | null)?.addEventListener === 'function', 'an AbortSignal'] as Rule,
-  duration: [
-    (value) => Number.isFinite(value) && (value as number) > 0,
-    'a positive, finite number of milliseconds',
-  ] as Rule,
-  liftable: [
-    (value) => typeof value === 'number' && value > 0,
-    'a positive number of milliseconds, or Infinity',
-  ] as Rule,
-  oneOf: (...choices: string[]): Rule => [
-    (value) => choices.includes(value as string),
-    choices.map((each) => `'${each}'`).join(' or '),
+  anything: [() => true, 'anything'],
+  text: [(value) => typeof value === 'string', 'a string'],
+  flag: [(value) => typeof value === 'boolean', 'true or false'],
+  callback: [(value) => typeof value === 'function', 'a function'],
+  signal: [(value) => typeof (value as AbortSignal | null)?.addEventListener === 'function', 'an AbortSignal'],
+  duration: [(value) => Number.isFinite(value) && (value as number) > 0, 'a positive, finite number of milliseconds'],
+  liftable: [(value) => typeof value === 'number' && value > 0, 'a positive number of milliseconds, or Infinity'],
+  oneOf: (...choices: string[]): Rule => [(value) => choices.includes(value as string), `'${choices.join("' or '")}'`],
+  whole: (least: number, most?: number): Rule => [
+    (value) => Number.isSafeInteger(value) && (value as number) >= least && (value as number) <= (most ?? Infinity),
+    most === undefined ? `a whole number of at least ${least}` : `a whole number from ${least} to ${most}`,
   ],
-  whole: (least: number, most: number = Number.MAX_SAFE_INTEGER): Rule => [
-    (value) => Number.isInteger(value) && (value as number) >= least && (value as number) <= most,
-    most === Number.MAX_SAFE_INTEGER
-      ? `a whole number of at least ${least}`
-      : `a whole number from ${least} to ${most}`,
-  ],
-}
+} satisfies Record<string, Rule | ((...args: never[]) => Rule)>
 
 function shown(value: unknown): string {
   if (typeof value === 'string') return JSON.stringify(value.slice(0, 40))
@@ -66,11 +55,15 @@ export function checkFields<Fields extends object>(given: Fields, rules: Rules, 
   return fields as Fields
 }
 
+/** A getter or a proxy among the options can throw anything. */
+export const asRefusal = (error: unknown): Fault =>
+  asFault(error, ({ message }) => invalid(`The options could not be read: ${message}`))
+
 /** For a public function that throws: runs its checks, and throws their fault as an `Error` with a `code`. */
 export function checked<Value>(check: () => Value): Value {
   try {
     return check()
   } catch (error) {
-    throw isFault(error) ? toError(error) : error
+    throw toError(asRefusal(error))
   }
 }

@@ -14,13 +14,14 @@ import {
   readSandboxOptions,
   type Settings,
 } from './options-read.ts'
+import { asRefusal, checked } from './options-rules.ts'
 import { createExecution } from './pool-execution.ts'
 import { createPool, type Engines } from './pool-placement.ts'
 import { createHandles } from './run-handler.ts'
 import { openReport } from './run-observe.ts'
 import { createProgram, type Run } from './run-program.ts'
 import { aborted } from './run-turn.ts'
-import { asFault, closed, type Fault, failedResult, invalid, toError } from './shared-errors.ts'
+import { closed, type Fault, failedResult, toError } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
 import type { ExecuteResult, InvokeRequest, RunOptions, Sandbox, SandboxOptions } from './types-core.ts'
 
@@ -29,17 +30,6 @@ interface Accepted {
   runId: string
   grant: Grant
   open: (onResult: (result: ExecuteResult) => void) => Run
-}
-
-const asRefusal = (error: unknown): Fault =>
-  asFault(error, ({ message }) => invalid(`The options could not be read: ${message}`))
-
-export function orThrow<Value>(read: () => Value): Value {
-  try {
-    return read()
-  } catch (error) {
-    throw toError(asRefusal(error))
-  }
 }
 
 function chooseEngines(settings: Settings): Engines {
@@ -160,7 +150,7 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
 
   async function invoke(request: InvokeRequest): Promise<Response> {
     if (drain) throw toError(closed())
-    const response = handles.invoke(orThrow(() => readInvokeRequest(request)))
+    const response = handles.invoke(checked(() => readInvokeRequest(request)))
     invocations.add(response)
     return response.finally(() => invocations.delete(response))
   }
@@ -198,4 +188,4 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
 
 /** Creates a sandbox and starts its first worker. Throws an `INVALID_REQUEST` error for a bad or unknown option. */
 export const createSandbox = (options: SandboxOptions = {}): Sandbox =>
-  openCore(orThrow(() => readSandboxOptions(options))).sandbox
+  openCore(checked(() => readSandboxOptions(options))).sandbox

@@ -1,60 +1,8 @@
 // Faults, which are failures as plain data, and how anything that was thrown becomes one.
 import type { ExecuteResult, LogLine } from './types-core.ts'
 
-/**
- * Why a run or an invocation failed. The sandbox decides it, so a program cannot fake one. Codes may be added.
- *
- * @example
- * ```ts
- * const worthRetrying: ErrorCode[] = ['BUSY', 'ENGINE_UNAVAILABLE']
- * ```
- */
-export type ErrorCode =
-  | 'INVALID_REQUEST'
-  | 'SYNTAX_ERROR'
-  | 'MODULE_NOT_FOUND'
-  | 'THROWN'
-  | 'TIMEOUT'
-  | 'MEMORY_LIMIT'
-  | 'CALL_LIMIT'
-  | 'ABORTED'
-  | 'PAYLOAD_TOO_LARGE'
-  | 'WORKER_LOST'
-  | 'BUSY'
-  | 'ENGINE_UNAVAILABLE'
-  | 'CLOSED'
-  | 'HANDLES_CLOSED'
-  | 'HANDLE_NOT_FOUND'
-  | 'SUSPENDED'
-  | 'RUN_NOT_FOUND'
-  | 'CONFLICT'
-  | 'REPLAY_FAILED'
-  | 'SESSION_LOST'
-  | 'STORE_FAILED'
-
-/** A failure as plain data, which can be sent between processes. Our own code throws these, and not errors. */
-export interface Fault {
-  code: ErrorCode
-  name: string
-  message: string
-  line?: number
-  column?: number
-  stack?: string | undefined
-  hint?: string | undefined
-  cause?: string | undefined
-}
-
-/** All that a program learns of something that was thrown outside it. */
-export interface ErrorInfo {
-  name: string
-  message: string
-  code?: string | number
-  status?: string | number
-  /** On a `ToolOutcomeUnknownError`: the call that may have had its effect. */
-  callId?: string
-}
-
-const NAMES: Record<ErrorCode, string> = {
+/** Each code, and the name that its error usually has. */
+const NAMES = {
   INVALID_REQUEST: 'InvalidRequestError',
   SYNTAX_ERROR: 'SyntaxError',
   MODULE_NOT_FOUND: 'ModuleNotFoundError',
@@ -78,6 +26,39 @@ const NAMES: Record<ErrorCode, string> = {
   STORE_FAILED: 'StoreFailedError',
 }
 
+/**
+ * Why a run or an invocation failed. The sandbox decides it, so a program cannot fake one. Codes may be added.
+ *
+ * @example
+ * ```ts
+ * const worthRetrying: ErrorCode[] = ['BUSY', 'ENGINE_UNAVAILABLE']
+ * ```
+ * @useDeclaredType
+ */
+export type ErrorCode = keyof typeof NAMES
+
+/** A failure as plain data, which can be sent between processes. Our own code throws these, and not errors. */
+export interface Fault {
+  code: ErrorCode
+  name: string
+  message: string
+  line?: number
+  column?: number
+  stack?: string | undefined
+  hint?: string | undefined
+  cause?: string | undefined
+}
+
+/** All that a program learns of something that was thrown outside it. */
+export interface ErrorInfo {
+  name: string
+  message: string
+  code?: string | number
+  status?: string | number
+  /** On a `ToolOutcomeUnknownError`: the call that may have had its effect. */
+  callId?: string
+}
+
 /** For a call that a session's program left open. */
 export const CUT_SHORT_MESSAGE =
   'This call was still open when its program ended, so its answer is lost. It may have had its effect.'
@@ -88,12 +69,11 @@ export const COMPLETED_MESSAGE = 'Execution has already completed.'
 
 export const fault = (code: ErrorCode, message: string, name: string = NAMES[code]): Fault => ({ code, name, message })
 
-const isErrorCode = (value: unknown): value is ErrorCode => typeof value === 'string' && Object.hasOwn(NAMES, value)
-
 /** An `Error` is never a fault, whatever its fields, so a user's code cannot forge one by throwing. */
 export function isFault(value: unknown): value is Fault {
   const { code, name, message } = (value ?? {}) as Partial<Fault>
-  return !(value instanceof Error) && isErrorCode(code) && typeof name === 'string' && typeof message === 'string'
+  const isKnown = typeof code === 'string' && Object.hasOwn(NAMES, code)
+  return !(value instanceof Error) && isKnown && typeof name === 'string' && typeof message === 'string'
 }
 
 /** Returns a fault unchanged, and converts anything else with `otherwise`. */
@@ -169,10 +149,8 @@ export function describeError(thrown: unknown): ErrorInfo {
   }
 }
 
-export function failedResult(
-  { code, name, message, line, column, stack, hint, cause }: Fault,
-  logs: LogLine[],
-): ExecuteResult {
+export function failedResult(given: Fault, logs: LogLine[]): ExecuteResult {
+  const { code, name, message, line, column, stack, hint, cause } = given
   const place = { ...(line !== undefined && { line, column }), ...(stack && { stack }) }
   const failure = { code, name, ...place, ...(hint && { hint }), ...(cause && { cause }) }
   return { result: undefined, error: message || name, logs, failure }

@@ -187,6 +187,9 @@ export interface LogLine {
   text: string
 }
 
+/** @inline */
+type Added = Record<string, string> | (() => Record<string, string> | PromiseLike<Record<string, string>>)
+
 /** Given to `createSandbox` as defaults, or to `execute`. */
 export interface RunOptions {
   /** The tools the program may call. Default: none. */
@@ -212,19 +215,9 @@ export interface RunOptions {
          * By entry of `hosts`: headers for each request to it, which replace the program's own and are kept from it.
          * A function is asked for each request, so it can renew a token.
          */
-        headers?:
-          | Record<
-              string,
-              Record<string, string> | (() => Record<string, string> | PromiseLike<Record<string, string>>)
-            >
-          | undefined
+        headers?: Record<string, Added> | undefined
         /** The same for query parameters. */
-        query?:
-          | Record<
-              string,
-              Record<string, string> | (() => Record<string, string> | PromiseLike<Record<string, string>>)
-            >
-          | undefined
+        query?: Record<string, Added> | undefined
       }
     | ((request: Request) => Response | Promise<Response>)
     | undefined
