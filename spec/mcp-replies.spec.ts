@@ -28,6 +28,42 @@ async function grant(t, client, transport) {
   return { providers: [await mcpProvider('api', client)], wallTimeout: 30_000 }
 }
 
+/** A server with one session, which answers `status` to any other. The call `slow` ends with the fourth. */
+async function forgetful(t, status) {
+  const state = { made: [], hellos: [], session: undefined, finishSlow: undefined, isFull: false }
+  function onCall({ arguments: { kind } }, response, reply) {
+    if (kind === 'invalid') return response.writeHead(status).end('Not that')
+    state.made.push(kind)
+    if (kind === 'slow') state.finishSlow = () => response.end(reply(text(kind)))
+    else response.end(reply(text(kind)))
+    if (state.made.length === 4) state.finishSlow()
+  }
+  const handle = remote({ onCall, tools: () => ['work', `since_${state.hellos.length}`] })
+  const server = await listen(t, (request, response, body) => {
+    const { id, method, params } = JSON.parse(String(body) || '{}')
+    const session = request.headers['mcp-session-id']
+    if (method === 'initialize' && !session) {
+      if (state.isFull) return response.writeHead(503).end()
+      state.hellos.push(params)
+      state.session = crypto.randomUUID()
+      response.setHeader('mcp-session-id', state.session)
+    } else if (session !== state.session)
+      return setTimeout(() => response.writeHead(status).end('No such session'), body.includes('late') ? 600 : 0)
+    if (method !== 'ping') return handle(request, response, body)
+    response.setHeader('content-type', 'application/json').end(JSON.stringify({ jsonrpc: '2.0', id, result: {} }))
+  })
+  /** Lets the session expire under a slow call, and expects each call to be made once. */
+  async function expire(run) {
+    const slow = run(each('work', ['slow']))
+    await until(() => state.finishSlow)
+    state.session = 'forgotten'
+    assert.deepEqual(await run(each('work', ['a', 'b', 'late'])), ['a', 'b', 'late'])
+    assert.deepEqual([await slow, state.made.toSorted()], [['slow'], ['a', 'b', 'late', 'slow']])
+    assert.deepEqual(state.hellos, [state.hellos[0], state.hellos[0]])
+  }
+  return { server, state, expire }
+}
+
 describe('A call through mcpProvider', () => {
   const resumable = (response, id) => response.writeHead(200, EVENTS).end(`id: ${id}\nretry: 1\ndata:\n\n`)
   const LOST = {
@@ -104,6 +140,22 @@ describe('A call through mcpProvider', () => {
   }
 
   for (const [line, sdk] of Object.entries(LINES)) {
+    for (const status of [404, 400])
+      it(`renews a session that is refused with ${status}, and no other, with ${line}`, async (t) => {
+        const { server, state, expire } = await forgetful(t, status)
+        const client = new sdk.Client(info, { capabilities: { roots: {} } })
+        const granted = await grant(t, client, new sdk.StreamableHTTPClientTransport(new URL(server.url)))
+        const run = (code) => result(code, granted)
+        assert.match((await run(each('work', ['invalid'])))[0], /Not that/)
+        await expire(run)
+        await until(() => granted.providers[0].tools.since_2)
+
+        Object.assign(state, { session: 'forgotten', isFull: true })
+        assert.match((await run(each('work', ['c'])))[0], /^(?!ToolOutcomeUnknownError).*No such session/)
+        state.isFull = false
+        assert.deepEqual(await run(each('work', ['d'])), ['d'])
+      })
+
     it(`throws for a line that cannot be read, and not for a log, with ${line} over stdio`, async (t) => {
       const entry = { ...upstream(), env: { RAW: '1' }, stderr: 'ignore', maxBufferSize: 100_000 }
       const granted = await grant(t, new sdk.Client(info), new sdk.StdioClientTransport(entry))
@@ -165,29 +217,10 @@ describe('The gateway', () => {
 
   for (const status of [404, 400])
     it(`renews a session that is refused with ${status}, and makes each call once`, async (t) => {
-      const made = []
-      let [session, finishSlow] = []
-      function onCall({ arguments: { kind } }, response, reply) {
-        made.push(kind)
-        if (kind === 'slow') finishSlow = () => response.end(reply(text(kind)))
-        else response.end(reply(text(kind)))
-        if (made.length === 4) finishSlow()
-      }
-      const handle = remote({ onCall })
-      const server = await listen(t, (request, response, body) => {
-        if (body.includes('"initialize"')) {
-          session = crypto.randomUUID()
-          response.setHeader('mcp-session-id', session)
-        } else if (request.headers['mcp-session-id'] !== session)
-          return setTimeout(() => response.writeHead(status).end('No such session'), body.includes('late') ? 600 : 0)
-        handle(request, response, body)
-      })
+      const { server, expire } = await forgetful(t, status)
       const gateway = await open(t, { api: { url: server.url } })
-      const slow = gateway.result(each('work', ['slow']))
-      await until(() => finishSlow)
-      session = 'forgotten'
-      assert.deepEqual(await gateway.result(each('work', ['a', 'b', 'late'])), ['a', 'b', 'late'])
-      assert.deepEqual([await slow, made.toSorted()], [['slow'], ['a', 'b', 'late', 'slow']])
+      await expire(gateway.result)
+      assert.deepEqual(await gateway.result('Object.keys(api)'), ['work', 'since_2'])
 
       await server.close()
       await gateway.error('api.work()')

@@ -10,9 +10,9 @@ import {
   type OAuthDiscoveryState,
 } from '@modelcontextprotocol/client'
 import { readConfig, type Server } from './cli-mcp-config.ts'
-import { connect, messageOf } from './cli-mcp-connect.ts'
-import type { OAuthSettings, Remote } from './cli-mcp-entry.ts'
+import type { OAuthSettings } from './cli-mcp-entry.ts'
 import { filesOf, oauthFetch, type SignIn, withLock } from './cli-mcp-oauth.ts'
+import { connect, messageOf } from './cli-mcp-upstream.ts'
 
 export const HELP = `Usage: isolet login CONFIG [SERVER]
 
@@ -140,15 +140,6 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
   files.challenge.remove()
 }
 
-/** Resolves to why the server cannot be used, if it cannot. A refusal leaves its challenge in a file. */
-function tryServer(server: Server, source: Remote, version: string): Promise<string | undefined> {
-  const target = { server, source, version, signal: new AbortController().signal, onTools() {}, onLost() {} }
-  return connect(target).then(
-    ({ close }) => close().then(() => undefined),
-    (error: Error) => error.message,
-  )
-}
-
 /** Resolves to what to report. */
 async function logIn(server: Server, isNamed: boolean, version: string): Promise<string> {
   function skip(reason: string): string {
@@ -161,12 +152,11 @@ async function logIn(server: Server, isNamed: boolean, version: string): Promise
   if (source.kind !== 'url') return skip('It is no remote MCP server.')
   if (!source.oauth) return skip('Its entry has an Authorization header, or turns oauth off.')
   const files = filesOf(server, source.url)
-  let problem = await tryServer(server, source, version)
-  if (isNamed || files.challenge.read()) {
-    await signIn(server, source.url, source.oauth)
-    problem = await tryServer(server, source, version)
-  }
-  if (problem) throw new Error(problem)
+  // A refusal leaves its challenge in a file.
+  const tryServer = (): Promise<void> => connect({ server, source, version }).then(({ close }) => close())
+  const firstTry = tryServer()
+  await firstTry.catch(() => {})
+  await (isNamed || files.challenge.read() ? signIn(server, source.url, source.oauth).then(tryServer) : firstTry)
   return files.signIn.read() ? 'Signed in.' : 'It does not ask for a sign-in.'
 }
 

@@ -7,13 +7,12 @@ import {
   createMcpHandler,
   isInitializeRequest,
   isJSONRPCRequest,
+  isJSONRPCResponse,
   isLegacyRequest,
   isSpecType,
-  LATEST_PROTOCOL_VERSION,
-  legacyStatelessFallback,
   ProtocolErrorCode,
-  type RequestId,
   type Server,
+  type Transport,
   WebStandardStreamableHTTPServerTransport,
 } from '@modelcontextprotocol/server'
 import { StdioServerTransport, serveStdio } from '@modelcontextprotocol/server/stdio'
@@ -47,12 +46,14 @@ export interface Serving {
   changed: () => void
 }
 
-interface LegacyClient {
+/** One HTTP request of an older client, while it is open. */
+interface Exchange {
+  session: string | null
   server: Server
-  transport: WebStandardStreamableHTTPServerTransport
-  ready: Promise<unknown>
-  /** How many of its requests are open. */
-  open: number
+  deliver: Transport['onmessage']
+  /** The ids of the client's requests in it, and of the server's. */
+  calls: unknown[]
+  questions: unknown[]
 }
 
 const HOST = '127.0.0.1'
@@ -64,89 +65,49 @@ const SESSION_ID = /^[\da-f-]{36}(?:\.asks)?$/
 const refusal = (status: number, message: string, headers = {}): Response =>
   Response.json({ jsonrpc: '2.0', error: { code: -32000, message }, id: null }, { status, headers })
 
-/** Initialises a new server as the client did when it was given its id. */
-async function replayInitialize(transport: LegacyClient['transport'], id: string): Promise<void> {
-  const capabilities = id.endsWith(ASKS) ? { elicitation: { form: {} } } : {}
-  const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities, clientInfo: { name: id, version: '' } }
-  const headers = { accept: 'application/json, text/event-stream', 'content-type': 'application/json' }
-  const body = JSON.stringify({ jsonrpc: '2.0', id, method: 'initialize', params })
-  await (await transport.handleRequest(new Request('http://localhost/', { method: 'POST', headers, body }))).text()
-}
-
 /**
  * HTTP clients of the revisions before 2026-07-28. They cancel a call, or answer a question, in a separate request that
- * only a session id ties to the call. Many never end their session, so the id holds all its state, and a server lasts
- * only while one of the client's requests is open.
+ * only a session id ties to the call. Many never end their session, so the id holds all its state, and each request has
+ * a server of its own.
  */
-function legacyClients(service: Service) {
-  const clients = new Map<string, LegacyClient>()
+async function serveLegacy(service: Service, exchanges: Set<Exchange>, request: Request, response: ServerResponse) {
+  const session = request.headers.get('mcp-session-id')
+  if (session && !SESSION_ID.test(session)) return refusal(404, 'Session not found')
+  if (!session && request.method !== 'POST') return refusal(405, 'Method not allowed.', { allow: 'POST' })
+  if (request.method === 'DELETE') return refusal(405, 'A session holds nothing to end.', { allow: 'GET, POST' })
+  const [server, transport] = [newServer(service), new WebStandardStreamableHTTPServerTransport()]
+  server.getClientCapabilities = () => (session?.endsWith(ASKS) ? { elicitation: { form: {} } } : {})
+  await server.connect(transport)
+  if (request.signal.aborted) return refusal(400, 'The client hung up.')
+  const own: Exchange = { session, server, deliver: transport.onmessage, calls: [], questions: [] }
+  exchanges.add(own)
+  // No stream can be resumed, so a client that hangs up ends its calls.
+  response.once('close', () => exchanges.delete(own) && server.close().catch(service.onerror))
 
-  function hold(id: string, isKnown: boolean, response: ServerResponse): LegacyClient {
-    let client = clients.get(id)
-    if (!client) {
-      const server = newServer(service)
-      const transport = new WebStandardStreamableHTTPServerTransport({ sessionIdGenerator: () => id })
-      const ready = server.connect(transport).then(() => (isKnown ? replayInitialize(transport, id) : undefined))
-      client = { server, transport, ready, open: 0 }
-      clients.set(id, client)
-    }
-    const held = client
-    held.open++
-    response.once('close', () => {
-      if (--held.open > 0) return
-      clients.delete(id)
-      held.server.close().catch(service.onerror)
-    })
-    return held
+  const send = transport.send.bind(transport)
+  transport.send = (message, options) => {
+    if (isJSONRPCRequest(message)) own.questions.push(message.id)
+    return send(message, options)
   }
-
-  /** Leaves a request that has no session, and asks for none, to be served by itself. */
-  async function answer(request: Request, response: ServerResponse): Promise<Response | undefined> {
-    // The transport says what is wrong with a body that is not JSON.
-    const body: unknown = await request
-      .clone()
-      .json()
-      .catch(() => undefined)
-    const known = request.headers.get('mcp-session-id')
-    const fresh = isInitializeRequest(body) && crypto.randomUUID() + (canAsk(body.params.capabilities) ? ASKS : '')
-    const id = fresh || known
-    if (!id) return undefined
-    if (!SESSION_ID.test(id)) return refusal(404, 'Session not found')
-    if (request.method === 'DELETE') return refusal(405, 'A session holds nothing to end.', { allow: 'GET, POST' })
-    if (request.signal.aborted) return refusal(400, 'The client hung up.')
-    const { transport, ready } = hold(id, !fresh, response)
-    await ready
-    const answered = await transport.handleRequest(request)
-    if (!answered.ok) return answered
-
-    function hungUp(): void {
-      if (request.method === 'GET') transport.closeStandaloneSSEStream()
-      // No stream can be resumed, so the answer could never be delivered.
-      for (const { id: requestId } of [body].flat().filter(isJSONRPCRequest)) {
-        transport.onmessage?.({ jsonrpc: '2.0', method: 'notifications/cancelled', params: { requestId } })
-        transport.closeSSEStream(requestId)
-      }
-    }
-    if (request.signal.aborted) hungUp()
-    else request.signal.addEventListener('abort', hungUp)
+  const ownerOf = (kind: 'calls' | 'questions', id: unknown): Exchange | undefined =>
+    exchanges.values().find((each) => session && each.session === session && each[kind].includes(id))
+  transport.onmessage = (message, extra) => {
+    if (isInitializeRequest(message))
+      response.setHeader('mcp-session-id', crypto.randomUUID() + (canAsk(message.params.capabilities) ? ASKS : ''))
+    if (isJSONRPCRequest(message)) own.calls.push(message.id)
+    const cancelled = isSpecType.CancelledNotification(message) ? ownerOf('calls', message.params.requestId) : undefined
+    const { deliver } = cancelled ?? (isJSONRPCResponse(message) ? ownerOf('questions', message.id) : undefined) ?? own
+    deliver?.(message, extra)
     // A cancelled call gets no answer, which is what would have ended its stream.
-    if (isSpecType.CancelledNotification(body)) transport.closeSSEStream(body.params.requestId as RequestId)
-    return answered
+    if (cancelled) setImmediate(() => cancelled.server.close().catch(service.onerror))
   }
-
-  function changed(): void {
-    for (const { server } of clients.values()) server.sendToolListChanged().catch(service.onerror)
-  }
-
-  return { answer, changed }
+  return transport.handleRequest(request)
 }
 
 async function serveOverHttp(service: Service, port: number, log: ServeOptions['log']): Promise<Serving> {
   const { onerror } = service
   const stateless = createMcpHandler(() => newServer(service), { onerror })
-  const legacy = legacyClients(service)
-  // `stateless` would serve these too, but from a clone of the request, whose signal stops working once it is collected.
-  const sessionless = legacyStatelessFallback(() => newServer(service), onerror)
+  const exchanges = new Set<Exchange>()
   // Any web page can send to loopback, and through DNS rebinding read the answer.
   const guards = [localhostHostValidation(), localhostOriginValidation()]
 
@@ -154,9 +115,8 @@ async function serveOverHttp(service: Service, port: number, log: ServeOptions['
     if (new URL(request.url).pathname !== PATH) return refusal(404, `The MCP endpoint is ${PATH}.`)
     // A request's signal fires only while something holds the request.
     response.once('close', () => request)
-    const result = (await isLegacyRequest(request))
-      ? ((await legacy.answer(request, response)) ?? (await sessionless(request)))
-      : await stateless.fetch(request)
+    const isLegacy = await isLegacyRequest(request)
+    const result = await (isLegacy ? serveLegacy(service, exchanges, request, response) : stateless.fetch(request))
     // Node would keep a stream's headers back until its first event.
     if (result.headers.get('content-type') === 'text/event-stream') setImmediate(() => response.flushHeaders())
     return result
@@ -183,7 +143,7 @@ async function serveOverHttp(service: Service, port: number, log: ServeOptions['
 
   function changed(): void {
     stateless.notify.toolsChanged()
-    legacy.changed()
+    for (const { server } of exchanges) server.sendToolListChanged().catch(onerror)
   }
 
   log(`Listening on http://${HOST}:${(server.address() as AddressInfo).port}${PATH}`)

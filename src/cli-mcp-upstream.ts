@@ -1,19 +1,60 @@
-// A server behind the gateway, MCP or REST, as a provider that outlasts its connections.
-import { once } from 'node:events'
+// A server behind the gateway, a child process, a remote one or a REST API, as a provider that outlasts its connections.
+import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
+import {
+  Client,
+  ProtocolError,
+  SSEClientTransport,
+  SseError,
+  StreamableHTTPClientTransport,
+  type Transport,
+} from '@modelcontextprotocol/client'
+import { StdioClientTransport } from '@modelcontextprotocol/client/stdio'
 import { providerName } from './agent-catalog.ts'
 import type { Server } from './cli-mcp-config.ts'
-import { type Connection, connect, reasonOf, within } from './cli-mcp-connect.ts'
 import type { Launch, Remote, ServerEntry } from './cli-mcp-entry.ts'
 import { readDocument } from './cli-mcp-files.ts'
-import { filesOf } from './cli-mcp-oauth.ts'
-import type { Provider, ToolDefinition } from './index.ts'
-import { type ServerTools, toolsOf } from './mcp-provider.ts'
-import { outcomeUnknown, type Refusal } from './mcp-replies.ts'
+import { filesOf, withSignIn } from './cli-mcp-oauth.ts'
+import type { Provider } from './index.ts'
+import { listTools, type McpClient } from './mcp-client.ts'
+import { httpStatus } from './mcp-internals.ts'
+import { MAX_MESSAGE_BYTES, splitLines } from './mcp-lines.ts'
+import { followTools, type ServerTools, toolsOf } from './mcp-provider.ts'
+import { boundedFetch, outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
 import { openApiProvider } from './openapi.ts'
 
 export type Upstream = ReturnType<typeof startUpstream>
+type Way = 'stdio' | 'stdio 2026' | 'http' | 'http 2025' | 'sse'
+type Wire = { transport: Transport; exited?: () => string; hideTokens?: <Message>(message: Message) => Message }
+type Failure = Error & Refusal & { code?: unknown; status?: unknown; headers?: unknown; data?: { text?: unknown } }
 
+interface Target {
+  server: Server
+  source: Launch | Remote
+  version: string
+  /** Gives up a start. */
+  signal?: AbortSignal
+  onTools?: (tools: ServerTools, instructions: string | undefined) => void
+}
+
+interface Connection {
+  /** Resolves to the reason, if the server is lost. */
+  lost: Promise<string>
+  /** Finds out whether a remote server still answers. If not, `lost` resolves first. */
+  check: () => Promise<void>
+  refreshIfStale: () => Promise<void>
+  close: () => Promise<void>
+}
+
+/** Long enough for `npx` to download a server. */
+const START_TIMEOUT_MS = 120_000
+const END_SESSION_MS = 1000
+const REASON_SHOWN = 500
+const MAX_LOG_LINE_BYTES = 65_536
+const LINES_KEPT = 5
+const LINE_SHOWN = 300
+/** Milliseconds after its input ends. The gateway's own client waits only four seconds before it kills the gateway. */
+const SIGNALS = { SIGTERM: 500, SIGKILL: 1500 }
 const FIRST_DELAY_MS = 250
 const LONGEST_DELAY_MS = 60_000
 /** A server that lasted this long is not in a loop of crashes. */
@@ -23,11 +64,171 @@ const RESTART_WAIT_MS = 10_000
 /** How long a search or a program waits for a fresh list of tools. */
 const REFRESH_WAIT_MS = 2000
 
+const within = (ms: number, work: unknown): Promise<unknown> =>
+  Promise.race([work, sleep(ms, undefined, { ref: false })])
+
+const running = new Set<number>()
+
+function kill(pid: number, name: string): void {
+  try {
+    if (running.has(pid)) process.kill(pid, name)
+  } catch {
+    // It has just ended.
+  }
+}
+
+process.on('exit', () => {
+  for (const pid of running) kill(pid, 'SIGKILL')
+})
+
+/** `exited` reports its exit with the end of what it wrote to standard error, which tends to say why it stopped. */
+function childTransport({ command, args, env, cwd }: Launch, { log, hide }: Server): Wire {
+  // Node would report this as a missing command.
+  if (cwd && !existsSync(cwd)) throw new Error(`Its cwd ${cwd} does not exist.`)
+  const options = { command, args, env, ...(cwd && { cwd }), maxBufferSize: MAX_MESSAGE_BYTES }
+  const transport = new StdioClientTransport({ ...options, stderr: 'pipe' })
+  const lines: string[] = []
+  function onText(text: Buffer | string): void {
+    for (const line of String(text).match(/[^\r\n]+/g) ?? []) {
+      log(line)
+      // Stack frames and the like are indented, and would push out the message.
+      if (/^[^\s}]/.test(line) && lines.push(hide(line).slice(0, LINE_SHOWN)) > LINES_KEPT) lines.shift()
+    }
+  }
+  // No part of a long line is shown, since a secret that is cut in two would not be hidden.
+  const leftOut = `(A line of over ${MAX_LOG_LINE_BYTES} bytes is left out.)`
+  const read = splitLines(MAX_LOG_LINE_BYTES, onText, (edge) => edge.endsWith('\n') && onText(leftOut))
+  transport.stderr?.on('data', read).on('end', () => read(Buffer.from('\n')))
+
+  const [start, close] = [transport.start.bind(transport), transport.close.bind(transport)]
+  let pid = 0
+  transport.onclose = () => running.delete(pid)
+  transport.start = async () => {
+    const started = start()
+    pid = transport.pid ?? 0
+    if (pid) running.add(pid)
+    await started.catch((error) => {
+      const advice = command.includes(' ') ? ' Its arguments belong in args.' : ''
+      // A flag may be followed by a key.
+      const shown = JSON.stringify(command.replace(/ -.*/s, ' …'))
+      throw new Error(
+        `Its command ${shown} ${error.code === 'ENOENT' ? 'was not found' : `cannot be run (${error.code})`}.${advice}`,
+      )
+    })
+  }
+  transport.close = () => {
+    for (const [name, delay] of Object.entries(SIGNALS)) setTimeout(kill, delay, pid, name).unref()
+    // A process of the child's own may hold its pipes open, and then no end is reported.
+    return close().finally(() => running.delete(pid))
+  }
+  const exited = (): string => `Its process ended.${lines.length > 0 ? ` It last wrote:\n${lines.join('\n')}` : ''}`
+  return { transport, exited }
+}
+
+function remoteTransport({ url, headers, oauth }: Remote, server: Server, way: Way): Wire {
+  const { fetch, ...signIn } = oauth ? withSignIn(server, url) : { fetch: boundedFetch }
+  const RemoteTransport = way === 'sse' ? SSEClientTransport : StreamableHTTPClientTransport
+  return { transport: new RemoteTransport(url, { requestInit: { headers }, fetch }), ...signIn }
+}
+
+/** For what the SDK could not parse, its message is its validator's whole report. */
+export const messageOf = (error: Error): string =>
+  [error, error.cause].some((each) => (each as Error | undefined)?.name === 'ZodError')
+    ? 'What it sent is not what an MCP server would.'
+    : withCauses(error)
+
+/** Why a request failed, for a model and a person. */
+function reasonOf(error: Failure, { entry, hide, loginCommand }: Server): string {
+  const status = httpStatus(error)
+  if (status !== 401 && status !== 403)
+    return hide(`${status ? `It answered HTTP ${status}. ` : ''}${messageOf(error)}`).slice(0, REASON_SHOWN)
+  const said = typeof error.data?.text === 'string' ? hide(error.data.text).trim().slice(0, REASON_SHOWN) : ''
+  const advice =
+    typeof entry !== 'string' && entry.source.kind === 'url' && entry.source.oauth
+      ? `To sign in${status === 403 ? ' with more access' : ''}, the user must run \`${loginCommand}\` in a terminal.`
+      : "Check the credentials in its entry's headers."
+  return `It answered HTTP ${status}. ${advice}${said && ` It said: ${said}`}`
+}
+
+/** What to try after a refusal. Asking a child for its revision would start it twice, so the older comes first there. */
+function nextWay(way: Way, error: Failure, source: Launch | Remote): Way | undefined {
+  // The specification leaves open with which error a newer server refuses `initialize`.
+  if (source.kind === 'command') return way === 'stdio' && error instanceof ProtocolError ? 'stdio 2026' : undefined
+  const status = httpStatus(error) ?? 0
+  if (way === 'sse' || status === 401 || status === 403) return undefined
+  if (status >= 400 && status < 500) return source.transport ? undefined : 'sse'
+  // Some servers break on being asked for their revision.
+  return way === 'http' ? 'http 2025' : undefined
+}
+
+/** Resolves once `onTools` has the tools, or throws the reason in words for a model and a person. */
+export async function connect(target: Target, fallback?: { way: Way; after: Failure }): Promise<Connection> {
+  const { server, source, version, signal, onTools } = target
+  signal?.throwIfAborted()
+  const way = fallback?.way ?? (source.kind === 'command' ? 'stdio' : (source.transport ?? 'http'))
+  const mode = way === 'http' || way === 'stdio 2026' ? 'auto' : 'legacy'
+  const client = new Client({ name: 'isolet', version }, { versionNegotiation: { mode } })
+  const { transport, exited, hideTokens } =
+    source.kind === 'command' ? childTransport(source, server) : remoteTransport(source, server, way)
+  const { promise: lost, resolve } = Promise.withResolvers<string>()
+  let isOver = false
+  let checking: Promise<void> | undefined
+
+  function lose(reason: string): void {
+    isOver = true
+    resolve(reason)
+  }
+
+  async function probe(): Promise<void> {
+    await listTools(client as McpClient).catch((error) => {
+      if (!(error instanceof ProtocolError) && httpStatus(error) !== 429) lose(reasonOf(error, server))
+    })
+    checking = undefined
+  }
+
+  /** HTTP announces no end of a connection, so after an error the server is asked for something. */
+  const check = (): Promise<void> => (checking ??= probe())
+
+  async function close(): Promise<void> {
+    isOver = true
+    if (transport instanceof StreamableHTTPClientTransport)
+      await within(END_SESSION_MS, transport.terminateSession()).catch(() => {})
+    await transport.close()
+  }
+
+  async function start(): Promise<Connection> {
+    await client.connect(transport, { timeout: 2 * START_TIMEOUT_MS })
+    const deliver = transport.onmessage
+    if (hideTokens) transport.onmessage = (message) => deliver?.(hideTokens(message))
+    client.onclose = () => lose(exited?.() ?? 'It closed the connection.')
+    client.onerror = (error) => {
+      if (isOver) return
+      server.log(reasonOf(error, server))
+      // The SSE transport would go on in a session that was never initialised.
+      if (error instanceof SseError) lose(reasonOf(error, server))
+      else if (source.kind === 'url') void check()
+    }
+    const offer = (tools: ServerTools): unknown => isOver || onTools?.(tools, client.getInstructions())
+    return { lost, check, close, refreshIfStale: await followTools(client as McpClient, offer) }
+  }
+
+  const givenUp = sleep(START_TIMEOUT_MS, undefined, { signal }).then(() => {
+    throw new Error(`It did not answer in ${START_TIMEOUT_MS / 1000} s.`)
+  })
+  return Promise.race([start(), givenUp]).catch(async (error: Failure) => {
+    await close()
+    const next = nextWay(way, error, source)
+    if (next) return connect(target, { way: next, after: error })
+    // That SSE failed as well says less than the first refusal, unless it asks for credentials.
+    const telling = fallback?.way === 'sse' && httpStatus(error) !== 401 ? fallback.after : error
+    throw new Error(exited && error.code === 'CONNECTION_CLOSED' ? exited() : reasonOf(telling, server))
+  })
+}
+
 /** The tools that a name in a list stands for: the server's own spelling, else a program's. `*` stands for any text. */
 function matchingTools(pattern: string, names: string[]): string[] {
   if (names.includes(pattern)) return [pattern]
-  const parts = pattern.split('*').map((part) => part.replace(/[\\^$.+?()[\]{}|]/g, '\\$&'))
-  const whole = new RegExp(`^${parts.join('.*')}$`, 's')
+  const whole = new RegExp(`^${pattern.split('*').map(RegExp.escape).join('.*')}$`, 's')
   return names.filter((name) => whole.test(name) || whole.test(providerName(name)))
 }
 
@@ -46,20 +247,21 @@ function filterTools(tools: ServerTools, { include, exclude }: ServerEntry, { al
 
 /** `provider` has no `tools` until the server first lists them. `tried` resolves when its first start has ended. */
 export function startUpstream(server: Server, version: string, changed: () => void) {
-  const { name, hide, log } = server
+  const { name, entry, hide, log } = server
+  const remote = typeof entry !== 'string' && entry.source.kind === 'url' ? entry.source : undefined
+  const lastSignIn = (): unknown => remote && filesOf(server, remote.url).signIn.read()?.savedAt
   const provider: Provider = { name }
   const stop = new AbortController()
-  const tried = Promise.withResolvers<void>()
+  const openCalls = new Set<unknown>()
   /** Why it cannot be called just now, in a sentence that names it. */
   let problem: string | undefined = `The server ${name} is still starting. Try again in a moment.`
   let current: ServerTools = new Map()
   let connection: Connection | undefined
-  const openCalls = new Set<unknown>()
   let delay = FIRST_DELAY_MS
-  /** Set while calls should wait for the next try to connect. */
-  let restart: PromiseWithResolvers<void> | undefined
-  /** Set while there is no connection. It ends a remote server's back-off, and after a login waits for the next try. */
-  let retryNow: (() => unknown) | undefined
+  /** The sign-in that the last finished try to connect began with. */
+  let triedWith = lastSignIn()
+  /** The latest try to connect, which may still be in its back-off. Calls wait for one that `isAwaited`. */
+  let attempt = { ended: start().catch((error) => fail(error.message)), hurry() {}, isAwaited: false }
 
   function fail(reason: string): void {
     const sentence = `The server ${name} is unavailable. ${hide(reason)}`
@@ -70,11 +272,7 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   }
 
   /** A new error without secrets, since the causes of the old one would be shown too. */
-  function publicError(
-    error: Error & { code?: unknown; status?: unknown; headers?: unknown },
-    message = error.message,
-  ): Error {
-    const { name: kind, code, status, headers, cause } = error
+  function publicError({ name: kind, code, status, headers, cause }: Failure, message: unknown): Error {
     if (Reflect.get(Object(cause), 'code') === 'CONNECTION_CLOSED')
       return outcomeUnknown(`The server ${name} was lost during this call, and is being restarted.`)
     return Object.assign(new Error(hide(String(message))), { name: kind, code, status }, headers && { headers })
@@ -82,117 +280,89 @@ export function startUpstream(server: Server, version: string, changed: () => vo
 
   /** A run keeps the tools that it began with, so each call looks for the connection of the moment. */
   async function call(tool: string, input: unknown, isRepeat = false): Promise<unknown> {
-    if (restart) await within(RESTART_WAIT_MS, restart.promise)
+    if (!connection && attempt.isAwaited) await within(RESTART_WAIT_MS, attempt.ended)
     const used = connection
     const execute = current.get(tool)?.execute as ((input: unknown) => unknown) | undefined
     if (problem || !execute) throw new Error(problem ?? `The server ${name} no longer has the tool ${tool}.`)
     const answer = (async () => execute(input))()
     openCalls.add(answer)
-    try {
-      return await answer
-    } catch (thrown) {
-      const error = thrown as Error & Refusal
-      // A refused call did not run. If the cause is an expired session or a restart, it is sent on the next connection.
-      if (!used || !error.wasRefused) throw publicError(error)
-      await within(RESTART_WAIT_MS, used.check())
-      if (isRepeat || connection === used)
+    return answer
+      .finally(() => openCalls.delete(answer))
+      .catch(async (error: Failure) => {
+        if (!used || !error.wasRefused) throw publicError(error, error.message)
+        // A refused call did not run. If the server turns out to be lost, it is sent on the next connection.
+        await within(RESTART_WAIT_MS, used.check())
+        if (!isRepeat && connection !== used) return call(tool, input, true)
         throw publicError(error, `The server ${name} did not take the call. ${reasonOf(error, server)}`)
-      delay = FIRST_DELAY_MS
-      return call(tool, input, true)
-    } finally {
-      openCalls.delete(answer)
-    }
+      })
   }
 
-  function offer(entry: ServerEntry, tools: ServerTools, instructions: string | undefined): void {
-    current = filterTools(tools, entry, server)
-    const lasting = [...current].map(([tool, definition]): [string, ToolDefinition] => [
-      tool,
-      Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) }),
-    ])
+  function offer(tools: ServerTools, instructions: string | undefined): void {
+    const { description } = entry as ServerEntry
+    current = filterTools(tools, entry as ServerEntry, server)
+    const lasting = [...current].map(
+      ([tool, definition]) =>
+        [tool, Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) })] as const,
+    )
     // Frozen, so that no run or search has to look for changes.
     provider.tools = Object.freeze(toolsOf(new Map(lasting)))
-    provider.description =
-      [entry.description, instructions && hide(instructions)].filter(Boolean).join('\n\n') || undefined
+    provider.description = [description, instructions && hide(instructions)].filter(Boolean).join('\n\n') || undefined
     problem = undefined
     log(`Serving ${current.size} of ${tools.size} tools as ${name}.`)
     changed()
   }
 
-  async function keepConnected(entry: ServerEntry, source: Launch | Remote): Promise<void> {
-    const { signal } = stop
-    const stopped = once(signal, 'abort')
-    const onTools = (tools: ServerTools, instructions: string | undefined): void => offer(entry, tools, instructions)
-    const lastSignIn = (): unknown => source.kind === 'url' && filesOf(server, source.url).signIn.read()?.savedAt
-    let signedInAt = lastSignIn()
-    while (!signal.aborted) {
-      const signedInBefore = signedInAt
-      signedInAt = lastSignIn()
-      const attempt = Promise.withResolvers<void>()
-      // A try that is under way may be the first since a login, or may have begun just before it.
-      retryNow = () =>
-        lastSignIn() === signedInBefore ||
-        within(
-          RESTART_WAIT_MS,
-          attempt.promise.then(() => retryNow?.()),
-        )
-      const lost = Promise.withResolvers<void>()
-      function onLost(reason: string): void {
-        connection = undefined
-        restart = Promise.withResolvers()
-        fail(reason)
-        lost.resolve()
-      }
-      const opened = await connect({ server, source, version, signal, onTools, onLost }).catch((error: Error) => {
-        if (!signal.aborted) fail(error.message)
-        return undefined
-      })
-      connection = opened
-      retryNow = undefined
-      attempt.resolve()
-      tried.resolve()
-      restart?.resolve()
-      restart = undefined
-      if (opened) {
-        const began = Date.now()
-        await Promise.race([lost.promise, stopped])
-        // Over HTTP each open call may still get its own answer or refusal, which says more than a closed connection.
-        const closed = Promise.race([Promise.allSettled(openCalls), stopped]).then(opened.close)
-        if (source.kind === 'command' || signal.aborted) await closed
-        if (Date.now() - began > STABLE_MS) delay = FIRST_DELAY_MS
-      }
-      const woken = Promise.withResolvers<void>()
-      if (source.kind === 'url')
-        retryNow = () => {
-          restart ??= Promise.withResolvers()
-          woken.resolve()
-          // After a login the next search or program should have the tools. Otherwise only its own calls wait.
-          return lastSignIn() === signedInAt || within(RESTART_WAIT_MS, restart.promise)
-        }
-      await Promise.race([sleep(delay, undefined, { signal }).catch(() => {}), woken.promise])
-      delay = Math.min(delay * 2, LONGEST_DELAY_MS)
+  async function start(): Promise<void> {
+    if (typeof entry === 'string') throw new Error(entry)
+    if (entry.source.kind !== 'openapi') return tryToConnect(entry.source)
+    const { file, baseUrl, headers } = entry.source
+    const { tools = {}, description } = openApiProvider(name, readDocument(file), { baseUrl, headers })
+    offer(new Map(Object.entries(tools)) as ServerTools, description)
+  }
+
+  async function tryToConnect(source: Launch | Remote): Promise<void> {
+    const signedInAt = lastSignIn()
+    const opened = await connect({ server, source, version, signal: stop.signal, onTools: offer }).catch((error) =>
+      retry(error.message, false),
+    )
+    const began = Date.now()
+    triedWith = signedInAt
+    connection = opened
+    opened?.lost.then((reason) => {
+      connection = undefined
+      if (Date.now() - began > STABLE_MS) delay = FIRST_DELAY_MS
+      retry(reason, true)
+      // Over HTTP each open call may still get its own answer or refusal, which says more than a closed connection.
+      return Promise.allSettled(openCalls).then(opened.close)
+    })
+  }
+
+  function retry(reason: string, isAwaited: boolean): undefined {
+    if (stop.signal.aborted) return
+    fail(reason)
+    const { promise: due, resolve: hurry } = Promise.withResolvers<void>()
+    attempt = { ended: within(delay, due).then(start), hurry, isAwaited }
+    delay = Math.min(delay * 2, LONGEST_DELAY_MS)
+  }
+
+  /** Before a search or a program. It ends a remote server's back-off, but only after a login waits for the outcome. */
+  async function refresh(): Promise<void> {
+    if (connection) await within(REFRESH_WAIT_MS, connection.refreshIfStale())
+    // A try that is under way may have begun just before the login.
+    for (let tries = 0; remote && !connection && tries < 2; tries++) {
+      attempt.hurry()
+      attempt.isAwaited = true
+      if (lastSignIn() === triedWith) return
+      await within(RESTART_WAIT_MS, attempt.ended)
     }
   }
 
-  async function run(): Promise<void> {
-    const { entry } = server
-    if (typeof entry === 'string') throw new Error(entry)
-    if (entry.source.kind !== 'openapi') return keepConnected(entry, entry.source)
-    const { file, baseUrl, headers } = entry.source
-    const { tools = {}, description } = openApiProvider(name, readDocument(file), { baseUrl, headers })
-    offer(entry, new Map(Object.entries(tools)) as ServerTools, description)
-  }
-
-  const ended = run()
-    .catch((error: Error) => fail(error.message))
-    .finally(tried.resolve)
-
-  function close(): Promise<void> {
+  async function close(): Promise<void> {
     stop.abort()
-    return ended
+    attempt.hurry()
+    await attempt.ended
+    await connection?.close()
   }
 
-  const refresh = async (): Promise<unknown> => retryNow?.() ?? within(REFRESH_WAIT_MS, connection?.refreshIfStale())
-
-  return { provider, refresh, problem: () => problem, tried: tried.promise, close }
+  return { provider, refresh, problem: () => problem, tried: attempt.ended, close }
 }

@@ -2,7 +2,7 @@
 // SDK's checks, which would lose a whole list or an answer for one loose schema.
 import { plainJson } from './agent-json.ts'
 import { type ToolAnnotations, toolContext } from './index.ts'
-import { isSdkMethod, streamStatus } from './mcp-internals.ts'
+import { httpStatus, isSdkMethod, reinitialize, type SdkClient, streamStatus } from './mcp-internals.ts'
 import { awaitReply } from './mcp-replies.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
 import { MAX_DELAY } from './shared-limits.ts'
@@ -41,13 +41,7 @@ export interface ListedTool {
   annotations?: ToolAnnotations | null
 }
 
-/** What an SDK's own client has besides. Only 2.x has an era. */
-type SdkClient = McpClient & {
-  request(request: object, schema: object, options?: object): Promise<unknown>
-  getProtocolEra?(): unknown
-  listen(filter: object): Promise<{ closed?: Promise<unknown> }>
-}
-type HttpTransport = McpTransport & { resumeStream(lastEventId: string): Promise<void> }
+type HttpTransport = McpTransport & { sessionId?: string; resumeStream(lastEventId: string): Promise<void> }
 
 const MAX_PAGES = 10_000
 /** An HTTP transport reopens a broken stream after a second, so by then it has. */
@@ -62,24 +56,55 @@ const ANYTHING = {
 }
 
 /** Whether the client speaks the 2026 revision or a later one. */
-const isModern = (client: McpClient): boolean => (client as SdkClient).getProtocolEra?.() === 'modern'
+const isModern = (client: object): client is SdkClient => (client as SdkClient).getProtocolEra?.() === 'modern'
 
-/** A method that the caller replaced may filter or audit, so only the SDK's own is bypassed. */
-const canBypass = (client: McpClient, method: string): client is SdkClient => isSdkMethod(client, method)
+export const sessionOf = ({ transport }: McpClient): unknown => (transport as HttpTransport | undefined)?.sessionId
 
-function send(client: McpClient, { name, inputSchema }: ListedTool, input: unknown, options: object): Promise<unknown> {
-  const params = { name, arguments: input }
-  if (!isModern(client) && canBypass(client, 'callTool'))
-    return client.request({ method: 'tools/call', params }, ANYTHING, options)
-  if (!('getProtocolEra' in client)) return client.callTool(params, undefined, options)
-  // The definition says which arguments are also headers. Without its output schema, the answer goes unchecked.
-  return client.callTool(params, { ...options, toolDefinition: { name, inputSchema } })
+/** A server that has forgotten a session should answer 404, and many answer 400. */
+const mayBeExpiry = (error: unknown): boolean => error instanceof Error && [400, 404].includes(httpStatus(error) ?? 0)
+
+/** Each client's latest try to renew its session. */
+const renewals = new WeakMap<McpClient, Promise<void>>()
+
+/** A request that was refused because its session had expired did not run, so it is made again in a new session. */
+async function inSession<Value>(client: McpClient, request: () => Promise<Value>): Promise<Value> {
+  await renewals.get(client)
+  const session = sessionOf(client)
+
+  async function renew(): Promise<void> {
+    if (sessionOf(client) !== session || !isSdkMethod(client, 'ping')) return
+    // The server may have refused just this request, and a new session would lose what the old one holds.
+    const pong = await client.ping().catch((error) => error)
+    if (mayBeExpiry(pong)) await reinitialize(client, ANYTHING)
+  }
+
+  return request().catch(async (error) => {
+    if (!session || !mayBeExpiry(error)) throw error
+    const renewal = Promise.resolve(renewals.get(client)).then(renew)
+    renewals.set(
+      client,
+      renewal.catch((failure) => client.onerror?.(failure)),
+    )
+    await renewals.get(client)
+    if (sessionOf(client) === session) throw error
+    return request()
+  })
 }
 
-export async function callTool(client: McpClient, tool: ListedTool, input: unknown): Promise<unknown> {
-  const plain = plainJson(input ?? {})
-  const request = (options: object) => send(client, tool, plain, { ...options, timeout: MAX_DELAY })
-  return awaitReply(client.transport, plain, toolContext().signal, request)
+export async function callTool(client: McpClient, { name, inputSchema }: ListedTool, input: unknown): Promise<unknown> {
+  const params = { name, arguments: plainJson(input ?? {}) }
+
+  function send(options: object): Promise<unknown> {
+    // A method that the caller replaced may filter or audit, so only the SDK's own is bypassed.
+    if (!isModern(client) && isSdkMethod(client, 'callTool'))
+      return client.request({ method: 'tools/call', params }, ANYTHING, options)
+    if (!('getProtocolEra' in client)) return client.callTool(params, undefined, options)
+    // The definition says which arguments are also headers. Without its output schema, the answer goes unchecked.
+    return client.callTool(params, { ...options, toolDefinition: { name, inputSchema } })
+  }
+
+  const request = (options: object) => inSession(client, async () => send({ ...options, timeout: MAX_DELAY }))
+  return awaitReply(client.transport, params.arguments, toolContext().signal, request)
 }
 
 /** `ttlMs` is how long the list stays fresh: for ever, unless a page says otherwise. */
@@ -90,10 +115,11 @@ export async function listTools(client: McpClient): Promise<{ tools: ListedTool[
   for (let cursor: string | undefined; !cursors.has(cursor); ) {
     if (cursors.add(cursor).size > MAX_PAGES) throw new Error(`The list of tools runs past ${MAX_PAGES} pages.`)
     const params = cursor === undefined ? undefined : { cursor }
-    const asking = canBypass(client, 'listTools')
-      ? client.request({ method: 'tools/list', ...(params && { params }) }, ANYTHING)
-      : client.listTools(params)
-    const page = (await asking.catch((error) => {
+    const ask = (): Promise<object> =>
+      isSdkMethod(client, 'listTools')
+        ? client.request({ method: 'tools/list', ...(params && { params }) }, ANYTHING)
+        : client.listTools(params)
+    const page = (await inSession(client, ask).catch((error) => {
       // Some servers end their list with an empty cursor, and then refuse it.
       if (cursor !== '') throw error
       client.onerror?.(new Error(`The list of tools ends at its empty cursor: ${error?.message}`, { cause: error }))
@@ -134,23 +160,18 @@ function backOff(client: McpClient, attempt: () => unknown): () => void {
 }
 
 /** From the 2026 revision on, a server tells of changes only while it is asked to. Resolves after the first try. */
-async function keepListening(client: SdkClient, changed: () => void): Promise<void> {
-  // The list may have changed while no subscription was open.
-  const later = backOff(client, async () => (await listen()) && changed())
-
-  async function listen(): Promise<boolean> {
-    try {
-      const { closed } = await client.listen({ toolsListChanged: true })
-      closed?.then(later)
-      return true
-    } catch (error) {
-      later()
-      client.onerror?.(error as Error)
-      return false
-    }
+function keepListening(client: McpClient & SdkClient, changed: () => void): Promise<void> {
+  async function listen(): Promise<void> {
+    const { closed } = await client.listen({ toolsListChanged: true })
+    closed?.then(later)
   }
-
-  await listen()
+  function onFailure(error: Error): void {
+    later()
+    client.onerror?.(error)
+  }
+  // The list may have changed while no subscription was open.
+  const later = backOff(client, () => listen().then(changed, onFailure))
+  return listen().catch(onFailure)
 }
 
 /** Before the 2026 revision, an HTTP transport reopens its stream of notifications by itself, but tries only twice. */
@@ -181,6 +202,6 @@ export async function watchList(client: McpClient, announces: boolean, changed: 
     if (message.method === 'notifications/tools/list_changed') changed()
   }
   if (!announces) return
-  if (modern) await keepListening(client as SdkClient, changed)
+  if (modern) await keepListening(client, changed)
   else if ('resumeStream' in transport) keepStreaming(client, transport as HttpTransport, changed)
 }

@@ -2,7 +2,7 @@
 // spec/mcp-internals.spec.ts checks them against the SDK.
 import { randomInt } from 'node:crypto'
 import { MAX_MESSAGE_BYTES, splitLines } from './mcp-lines.ts'
-import type { McpTransport } from './mcp-transport.ts'
+import type { Fields, McpTransport } from './mcp-transport.ts'
 
 type StreamOptions = { onresumptiontoken?: unknown }
 type Dispatcher = { dispatch(options: object, handler: object): boolean }
@@ -15,13 +15,27 @@ interface Internals extends McpTransport {
   _startOrAuthSse?(options: StreamOptions, ...rest: unknown[]): Promise<void>
   _eventSource?: EventTarget
   _fetch?: typeof fetch
+  _sessionId?: string | undefined
+  protocolVersion?: string
+}
+
+/** What an SDK's own client has besides the members of an `McpClient`. Only 2.x has an era. */
+export interface SdkClient {
+  transport: McpTransport
+  request(request: object, schema: object, options?: object): Promise<Fields>
+  notification(notification: object): Promise<void>
+  ping(): Promise<unknown>
+  getProtocolEra?(): unknown
+  listen(filter: object): Promise<{ closed?: Promise<unknown> }>
+  _capabilities: object
+  _clientInfo: object
 }
 
 const ownerOf = (object: object | null, key: string): object | null =>
   object && !Object.hasOwn(object, key) ? ownerOf(Object.getPrototypeOf(object), key) : object
 
 /** Whether a client's method is the SDK's own, and not a replacement or a subclass's. */
-export const isSdkMethod = (client: object, method: string): boolean =>
+export const isSdkMethod = (client: object, method: string): client is SdkClient =>
   'request' in client && ownerOf(client, method) === ownerOf(client, 'assertCapabilityForMethod')
 
 /** What an HTTP transport's error says of its stream of notifications. */
@@ -104,6 +118,24 @@ export function fetchWithoutTimeouts(url: Parameters<typeof fetch>[0], init?: Re
 /** A transport that was given its own `fetch` keeps it. */
 export function setDefaultFetch(transport: Internals, replacement: typeof fetchWithoutTimeouts): void {
   if (transport._handleSseStream) transport._fetch ??= replacement
+}
+
+/**
+ * Repeats a client's handshake, which gets a new session from its Streamable HTTP server. The public way is to close the
+ * client, which would end its open calls, and to connect a new transport, which only the caller can make.
+ */
+export async function reinitialize(client: SdkClient, schema: object): Promise<void> {
+  const transport = client.transport as Internals
+  const { _sessionId: expired, protocolVersion } = transport
+  const params = { protocolVersion, capabilities: client._capabilities, clientInfo: client._clientInfo }
+  transport._sessionId = undefined
+  const answer = await client.request({ method: 'initialize', params }, schema).catch((error) => {
+    // So that the next request finds the session expired, and tries again.
+    transport._sessionId = expired
+    throw error
+  })
+  Object.assign(client, { _serverCapabilities: answer.capabilities, _instructions: answer.instructions })
+  await client.notification({ method: 'notifications/initialized' })
 }
 
 /**

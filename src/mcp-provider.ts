@@ -1,8 +1,9 @@
 // An MCP server's tools as a provider, and their answers as the values and errors that a program gets.
+import { isDeepStrictEqual } from 'node:util'
 import { distinctKeys, providerName } from './agent-catalog.ts'
 import { parseJson } from './agent-json.ts'
 import type { Provider, ToolDefinition } from './index.ts'
-import { callTool, type ListedTool, listTools, type McpClient, watchList } from './mcp-client.ts'
+import { callTool, type ListedTool, listTools, type McpClient, sessionOf, watchList } from './mcp-client.ts'
 import { outcomeUnknown } from './mcp-replies.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
@@ -17,25 +18,19 @@ export const ARRIVES_PARSED =
 /** How long a list is kept that expires at once, or could not be refreshed. A loop of calls must not list for each. */
 const SHORTEST_TTL_MS = 1000
 
-function parseText(text: string): unknown {
+/** `undefined` for a text that is not JSON. */
+function tryParse(text: string, parse: (text: string) => unknown = JSON.parse): unknown {
   try {
-    const value = parseJson(text)
-    // A version such as 1.10 would not survive as a number.
-    return typeof value === 'number' && String(value) !== text.trim() ? text : value
-  } catch {
-    return text
-  }
-}
-
-const sortKeys = (_: string, each: unknown): unknown =>
-  each?.constructor === Object ? Object.fromEntries(Object.entries(each).sort(([a], [b]) => (a < b ? -1 : 1))) : each
-
-function canonicalJson(text: string): string | undefined {
-  try {
-    return JSON.stringify(JSON.parse(text), sortKeys)
+    return parse(text)
   } catch {
     return undefined
   }
+}
+
+function parseText(text: string): unknown {
+  const value = tryParse(text, parseJson)
+  // A version such as 1.10 would not survive as a number.
+  return value === undefined || (typeof value === 'number' && String(value) !== text.trim()) ? text : value
 }
 
 /** The client has already rounded a long id in structured content, but a copy in the text still has its digits. */
@@ -43,10 +38,9 @@ function withExactIntegers(structured: unknown, texts: string[]): unknown {
   const isLong = (text: string): boolean => /\d{16}/.test(text)
   if (!texts.some(isLong)) return structured
   // Python's SDK sends a list as one text for each item, and puts what is no object under `result`.
-  const items = texts.map((text) => (canonicalJson(text) === undefined ? JSON.stringify(text) : text))
+  const items = texts.map((text) => (tryParse(text) === undefined ? JSON.stringify(text) : text))
   const copies = [...texts.filter(isLong), `[${items}]`].flatMap((text) => [text, `{"result":${text}}`])
-  const whole = JSON.stringify(structured, sortKeys)
-  const copy = copies.find((text) => canonicalJson(text) === whole)
+  const copy = copies.find((text) => isDeepStrictEqual(tryParse(text), structured))
   return copy === undefined ? structured : parseJson(copy)
 }
 
@@ -97,7 +91,7 @@ export function toolsOf(tools: ServerTools): Record<string, ToolDefinition> {
 
 /**
  * Gives `onTools` the server's tools before it resolves, and again whenever they differ. Resolves to a function that
- * lists them again if their `ttlMs` has passed, as each call also does.
+ * lists them again if their `ttlMs` has passed or their session has ended, as each call also does.
  */
 export async function followTools(
   client: McpClient,
@@ -110,16 +104,18 @@ export async function followTools(
   let announced = refreshed
   let queued = false
   let expiresAt = Infinity
+  let listedIn = sessionOf(client)
   let known = ''
 
   function define(tool: ListedTool): ToolDefinition {
     async function execute(input: unknown): Promise<unknown> {
-      void refreshIfStale()
-      const answer = await callTool(client, tool, input).catch((error) => {
-        // The server's own errors have a number.
-        if (typeof error?.code === 'number' && error.data) error.message = withLinks(error.message, error.data)
-        throw error
-      })
+      const answer = await callTool(client, tool, input)
+        .catch((error) => {
+          // The server's own errors have a number.
+          if (typeof error?.code === 'number' && error.data) error.message = withLinks(error.message, error.data)
+          throw error
+        })
+        .finally(() => void refreshIfStale())
       // If this call changed the list, the next run must see the change.
       await announced
       return plainValue(answer as Answer)
@@ -136,10 +132,11 @@ export async function followTools(
   async function refresh(): Promise<void> {
     queued = false
     expiresAt = Infinity
+    listedIn = sessionOf(client)
     const { tools: listed, ttlMs } = await listTools(client)
     // The SDK's servers say 0 unless told otherwise, even those that announce every change.
     expiresAt = Date.now() + (ttlMs > 0 ? ttlMs : announces ? Infinity : SHORTEST_TTL_MS)
-    const text = JSON.stringify(listed)
+    const text = JSON.stringify([listed, client.getInstructions?.()])
     if (text !== known) onTools(new Map(listed.map((tool) => [tool.name, define(tool)])))
     known = text
   }
@@ -154,7 +151,9 @@ export async function followTools(
     return refreshed
   }
 
-  const refreshIfStale = async (): Promise<void> => (Date.now() < expiresAt ? undefined : queueRefresh())
+  async function refreshIfStale(): Promise<void> {
+    if (Date.now() >= expiresAt || listedIn !== sessionOf(client)) await queueRefresh()
+  }
 
   if (offered && !offered.tools) onTools(new Map())
   else {

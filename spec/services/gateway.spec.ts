@@ -208,7 +208,7 @@ describe('The installed gateway', () => {
     isLocked = false
     sessions.clear()
     server.closeAllConnections()
-    await until(() => ['stream', 'old'].every((name) => gateway.said().split(`${name}: Serving`).length > 2))
+    await until(() => gateway.said().split('old: Serving').length > 2)
     await until(() => gateway.said().includes('locked: Serving'), 30_000)
     const code = '[await stream.length(), await old.length(), await locked.length()]'
     assert.deepEqual(await gateway.result(code), [16, 16, 16])
