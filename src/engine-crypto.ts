@@ -4,13 +4,7 @@ import type { webcrypto } from 'node:crypto'
 import { now } from './engine-clock.ts'
 import type { Inbox } from './engine-inbox.ts'
 import type { Trace } from './engine-trace.ts'
-import {
-  CRYPTO_OPERATIONS,
-  type CryptoOperation,
-  type KeyDescription,
-  type Posts,
-  type Takes,
-} from './shared-bridge.ts'
+import { CRYPTO_OPERATIONS, type CryptoOperation, type KeyDescription } from './shared-bridge.ts'
 import { decode } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
@@ -29,6 +23,7 @@ const MAKES_KEYS = ['generateKey', 'deriveKey', 'importKey', 'unwrapKey']
 type Key = webcrypto.CryptoKey
 type Generated = Key | webcrypto.CryptoKeyPair
 type Fields = Record<string, unknown>
+type Call = Packet & { call: number }
 type Subtle = (operation: CryptoOperation, args: unknown[]) => Promise<unknown>
 
 const plainSubtle: Subtle = (operation, args) => Reflect.apply(crypto.subtle[operation], crypto.subtle, args)
@@ -120,19 +115,14 @@ export function createCryptoBridge(): (request: unknown, payloadLimit: number, s
 }
 
 /** A generated key as the trace stores it. */
-interface StoredKey {
-  jwk: unknown
-  algorithm: { name: string }
-  extractable: boolean
-  usages: webcrypto.KeyUsage[]
-}
+type StoredKey = Awaited<ReturnType<typeof exportKey>>
 
 /** Which argument is the key, for the operations that use random padding or a random nonce with an asymmetric key. */
 const KEY_ARGUMENT: Record<string, number> = { sign: 1, encrypt: 1, wrapKey: 2 }
 
-async function exportKey(key: Key, extractable: boolean): Promise<StoredKey> {
+async function exportKey(key: Key, extractable: boolean) {
   const { name, hash, namedCurve, length } = key.algorithm as unknown as Record<string, string>
-  const algorithm = { name: name as string, hash, namedCurve, length }
+  const algorithm = { name, hash, namedCurve, length }
   const jwk = await plainSubtle('exportKey', ['jwk', key])
   return { jwk, algorithm, extractable: extractable || key.type === 'public', usages: key.usages }
 }
@@ -192,7 +182,7 @@ export function createCryptoCalls(inbox: Inbox, trace: Trace) {
   let stopped = false
   let workedMs = 0
 
-  async function answer({ call, ...packet }: Takes<Posts['crypto']>, limit: number): Promise<void> {
+  async function answer({ call, ...packet }: Call, limit: number): Promise<void> {
     // Yields first, so that a loop of calls that fail at once cannot block the worker's event loop.
     await new Promise((resolve) => setImmediate(resolve))
     if (stopped) return
@@ -211,7 +201,7 @@ export function createCryptoCalls(inbox: Inbox, trace: Trace) {
   }
 
   return {
-    serve(request: Takes<Posts['crypto']>, limit: number): void {
+    serve(request: Call, limit: number): void {
       work = inbox.expect(answer(request, limit))
     },
     /** How long its operations have taken so far, in ms. */

@@ -10,15 +10,7 @@ import { encode } from './shared-codec-encode.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import { suggest } from './shared-names.ts'
 import type { ModuleKind, ModuleSpec, Resolution } from './shared-protocol.ts'
-import {
-  builtInOf,
-  FILE_PREFIX,
-  INPUT_NAME,
-  isAttachment,
-  isListed,
-  resolveBuiltIn,
-  resolveSpecifier,
-} from './shared-specifier.ts'
+import { builtInOf, FILE_PREFIX, INPUT_NAME, isAttachment, isListed, resolveSpecifier } from './shared-specifier.ts'
 
 export type Modules = ReturnType<typeof createModules>
 export type Recorded = (fields: Takes<Asks['resolve']>, resolve: () => Resolution) => Resolution
@@ -65,17 +57,15 @@ export function createModules(
   const kindOf = (name: string): ModuleKind | undefined => (builtInOf(name) ? 'cjs' : entries.get(name)?.kind)
 
   function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
-    const has = (candidate: string): boolean => entries.has(candidate)
-    const name = resolveSpecifier(specifier, importer, has) ?? resolveBuiltIn(specifier, importer, has, hasFiles())
+    const name = resolveSpecifier(specifier, importer, (candidate) => entries.has(candidate), hasFiles())
     const kind = name === undefined ? undefined : kindOf(name)
     if (name !== undefined && kind && !(requiring && kind === 'js')) return { name, kind }
     const advice = kind
       ? 'It is an ES module, so import it.'
       : suggest(specifier, [...entries.keys()].filter(isListed), 'modules')
     const from = importer && ` from '${importer}'`
-    return {
-      missing: fault('MODULE_NOT_FOUND', `Cannot ${kind ? 'require' : 'find'} module '${specifier}'${from}. ${advice}`),
-    }
+    const message = `Cannot ${kind ? 'require' : 'find'} module '${specifier}'${from}. ${advice}`
+    return { missing: fault('MODULE_NOT_FOUND', message) }
   }
 
   /** Resolves to the function that defines the module in the guest. */
@@ -85,10 +75,8 @@ export function createModules(
     const wrap = (body: string): string =>
       `{const global=globalThis;__isolet.define(${quote(name)},(function(${parameters}){\n${body}\n}))}`
     try {
-      const script = await compileCached(isolate, wrap(await scriptText(guest, source, allowance)), {
-        filename: `./${name}`,
-        lineOffset: -1,
-      })
+      const text = wrap(await scriptText(guest, source, allowance))
+      const script = await compileCached(isolate, text, { filename: `./${name}`, lineOffset: -1 })
       return () => script.runIgnored(context, { release: true })
     } catch (error) {
       // As in Node, a module that does not parse fails only whoever requires it.
@@ -100,10 +88,9 @@ export function createModules(
 
   async function defineAll(): Promise<void> {
     definedSources ??= new Map()
-    const fresh = [...entries].filter(
-      ([name, { kind, source }]) => kind === 'cjs' && definedSources?.get(name) !== source,
-    )
-    for (const [name, { source }] of fresh) definedSources.set(name, source)
+    const known = definedSources
+    const fresh = [...entries].filter(([name, { kind, source }]) => kind === 'cjs' && known.get(name) !== source)
+    for (const [name, { source }] of fresh) known.set(name, source)
     const definitions = await Promise.all(fresh.map(([name, { source }]) => prepare(name, source)))
     await inbox.run(['define'], async () => {
       for (const define of definitions) define()
@@ -111,22 +98,15 @@ export function createModules(
   }
 
   /** Defines every CommonJS module in the guest as a function, since `require` cannot wait for one to compile. */
-  function defineCommonJs(): Promise<unknown> {
-    defined ??= defineAll()
-    return defined
-  }
-
-  /** Cached, so that the number of queries does not depend on timing, which would break replay. */
-  function exportNames(name: string): Promise<string[] | Fault> {
-    const names = exported.get(name) ?? inbox.run(['export-names', name], () => guest.query('export-names', { name }))
-    exported.set(name, names)
-    return names
-  }
+  const defineCommonJs = (): Promise<unknown> => (defined ??= defineAll())
 
   /** Asking the module itself finds the names that Node's static scan misses, such as lodash's. */
   async function namedExports(name: string): Promise<string[]> {
     if (!builtInOf(name)) await defineCommonJs()
-    const names = await exportNames(name)
+    // Cached, so that the number of queries does not depend on timing, which would break replay.
+    const asked = exported.get(name) ?? inbox.run(['export-names', name], () => guest.query('export-names', { name }))
+    exported.set(name, asked)
+    const names = await asked
     if (!Array.isArray(names))
       throw { ...names, code: syntaxErrors.has(names.message) ? 'SYNTAX_ERROR' : names.code, culprit: name }
     return [...new Set(names)].filter((key) => key.isWellFormed())

@@ -8,17 +8,7 @@ import { MAX_BROTLI_SIZE, MAX_ENGINE_TEXT } from './shared-limits.ts'
 const MAX_HOST_LENGTH = 4096
 /** Captures the authority (user, host and port) of a URL whose scheme has domain names, or of a `//host` reference. */
 const AUTHORITY = /^[\0- ]*(?:(?:https?|wss?|ftp):[/\\]*|(?:file:)?[/\\]{2,})([^/\\?#]*)/i
-const URL_PARTS = [
-  'protocol',
-  'username',
-  'password',
-  'host',
-  'hostname',
-  'port',
-  'pathname',
-  'search',
-  'hash',
-] as const
+const URL_PART = /^(?:protocol|username|password|host|hostname|port|pathname|search|hash)$/
 
 function hasLongHost(input: string, base: URL | undefined): boolean {
   if (input.length <= MAX_HOST_LENGTH) return false
@@ -39,12 +29,10 @@ function parseUrl(input: string, base: string | undefined): string | undefined {
 }
 
 /** As with the standard's setters, a value that does not fit changes nothing. */
-function editUrl(href: string, name: string, value: string): string {
-  const part = URL_PARTS.find((each) => each === name)
+function editUrl(href: string, part: string, value: string): string {
   const url = parse(href)
-  if (!url || !part || (part.startsWith('host') && value.length > MAX_HOST_LENGTH)) return href
-  url[part] = value
-  return url.href
+  if (!url || !URL_PART.test(part) || (part.startsWith('host') && value.length > MAX_HOST_LENGTH)) return href
+  return Object.assign(url, { [part]: value }).href
 }
 
 /** Higher qualities take up to a hundred times as long. */

@@ -10,13 +10,8 @@ const FRESH_MS = 5
 /** How much computing may go unreported. */
 const UNREPORTED_MS = 20
 
-interface Account {
-  busy: () => number
-  seen: number
-  charged: number
-}
-
-const accounts = new Set<Account>()
+/** One for each program. `busy` reads how long it has been running or waiting for a core so far. All are in ms. */
+const accounts = new Set<{ busy: () => number; seen: number; charged: number }>()
 let sharedOut = 0
 let sampledAt = 0
 
@@ -39,41 +34,28 @@ function shareOutCpu(): void {
   sampledAt = now()
 }
 
-/** `busy` reads how long a program has been running or waiting for a core so far, in ms. */
-function openCpuAccount(busy: () => number) {
-  shareOutCpu()
-  const account = { busy, seen: busy(), charged: 0 }
-  accounts.add(account)
-  return {
-    /** In ms. It may leave out the last few, unless it is `exact`. */
-    read(exact: boolean): number {
-      if (exact || now() - sampledAt > FRESH_MS) shareOutCpu()
-      return account.charged
-    },
-    close: () => void accounts.delete(account),
-  }
-}
-
 /** `worked` reads how long the execution has computed so far, in ms. */
 export function createMeter(guest: Guest, worked: () => number, send: (measures: Measures) => void) {
-  const cpu = openCpuAccount(worked)
-  let latest: Measures = { cpuMs: 0, heapBytes: 0 }
-  let reported = latest
+  shareOutCpu()
+  const account = { busy: worked, seen: worked(), charged: 0 }
+  accounts.add(account)
+  let reportedMs = 0
+  let heapBytes = 0
   let sampling = 0
 
   /** Resolves once the guest is between tasks, which is when its heap can be read. Never rejects. */
   async function sample(): Promise<void> {
     sampling++
     const heap = await guest.isolate.getHeapStatistics().catch(() => undefined)
-    const size = heap ? heap.used_heap_size + heap.externally_allocated_size - guest.reserved : 0
-    latest = { ...latest, heapBytes: Math.max(latest.heapBytes, size) }
+    if (heap) heapBytes = Math.max(heapBytes, heap.used_heap_size + heap.externally_allocated_size - guest.reserved)
     sampling--
   }
 
+  /** It may leave out the last few ms, unless it is `exact`. */
   function report(exact = true): void {
-    latest = { ...latest, cpuMs: cpu.read(exact) }
-    reported = latest
-    send(reported)
+    if (exact) shareOutCpu()
+    reportedMs = account.charged
+    send({ cpuMs: reportedMs, heapBytes })
   }
 
   void sample()
@@ -82,10 +64,11 @@ export function createMeter(guest: Guest, worked: () => number, send: (measures:
     report,
     close(): void {
       report()
-      cpu.close()
+      accounts.delete(account)
     },
     poll(): void {
-      if (cpu.read(false) - reported.cpuMs < UNREPORTED_MS) return
+      if (now() - sampledAt > FRESH_MS) shareOutCpu()
+      if (account.charged - reportedMs < UNREPORTED_MS) return
       report(false)
       if (sampling === 0) void sample()
     },

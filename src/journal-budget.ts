@@ -9,55 +9,64 @@ const UNDIGESTED_BYTES = 128 * 1024
 /** How long more than that is kept, in the hope that the run ends before its next call. */
 const UNDIGESTED_MS = 50
 
-/** Puts off the digests of a run's calls, since most runs end before anyone needs them. `finish` fills them in. */
-function postponeDigests() {
-  let pending: [record: { digest: string }, message: CallMessage][] = []
-  let size = 0
+type Typed = { type: string }
+export type Journal<Item extends Typed = JournalRecord> = ReturnType<typeof createJournal<Item>>
+
+/** A layer may add `Item`s of its own, which the core passes over. `onGrown` hears each new record's size. */
+function createJournal<Item extends Typed>(first: Item[], onGrown: (size: number) => void, onDrop: () => void) {
+  let records: (Item | JournalRecord)[] | undefined = first
+  let dropped: string | undefined
+  /** Digests are put off, since most runs end before anyone needs them. */
+  let undigested: [record: { digest: string }, message: CallMessage][] = []
+  let undigestedSize = 0
   let timer: NodeJS.Timeout | undefined
 
-  function forget(): void {
+  function forgetCalls(): void {
     clearTimeout(timer)
-    pending = []
-    size = 0
+    undigested = []
+    undigestedSize = 0
   }
 
-  function finish(): void {
-    for (const [record, message] of pending) record.digest = digestOf(message)
-    forget()
+  function digestCalls(): void {
+    for (const [record, message] of undigested) record.digest = digestOf(message)
+    forgetCalls()
   }
 
-  function recordOf(message: CallMessage): JournalRecord {
-    const { call, bytes, provider, tool } = message
-    const record = { type: 'call' as const, call, digest: '' }
-    if (size > UNDIGESTED_BYTES) finish()
-    // Copied, since the tool may change them.
-    pending.push([record, bytes ? { ...message, bytes: bytes.slice(0) } : message])
-    size += sizeOf(message) + provider.length + tool.length
-    if (size > UNDIGESTED_BYTES) timer = setTimeout(finish, UNDIGESTED_MS).unref()
-    return record
+  function add(record: Item | JournalRecord): void {
+    if (records?.push(record)) onGrown(sizeOf(record))
   }
 
-  return { recordOf, finish, forget }
+  return {
+    /** Absent once the journal has been dropped. */
+    records() {
+      digestCalls()
+      return records
+    },
+    add,
+    addCall(message: CallMessage): void {
+      if (!records) return
+      const { call, bytes, provider, tool } = message
+      const record = { type: 'call' as const, call, digest: '' }
+      if (undigestedSize > UNDIGESTED_BYTES) digestCalls()
+      // Copied, since the tool may change them.
+      undigested.push([record, bytes ? { ...message, bytes: bytes.slice(0) } : message])
+      undigestedSize += sizeOf(message) + provider.length + tool.length
+      if (undigestedSize > UNDIGESTED_BYTES) timer = setTimeout(digestCalls, UNDIGESTED_MS).unref()
+      add(record)
+    },
+    /** `why` completes "The run has no journal, because". The first reason stands. */
+    drop(why: string): void {
+      dropped ??= why
+      records = undefined
+      forgetCalls()
+      onDrop()
+    },
+    whyDropped: () => dropped,
+  }
 }
 
-/** A layer may add records of its own, which the core passes over. */
-export interface Journal<Item = JournalRecord> {
-  /** Absent once the journal has been dropped. */
-  records: () => (Item | JournalRecord)[] | undefined
-  add: (record: Item | JournalRecord) => void
-  addCall: (message: CallMessage) => void
-  /** `why` completes "The run has no journal, because". The first reason stands. */
-  drop: (why: string) => void
-  whyDropped: () => string | undefined
-}
-
-/** What a run brings with it. That counts against its limit, but is a store's to hold. */
-export interface Inherited<Item> {
-  /** A resumed run's own records. */
-  records?: Item[] | undefined
-  /** In bytes: what its session has stored. */
-  used?: number | undefined
-}
+/** What a run brings with it: a resumed run's own records, and the bytes that its session has stored. */
+type Inherited<Item> = { records?: Item[] | undefined; used?: number | undefined }
 
 /** Shares the journals' room, as the memory store does. */
 export interface Cache {
@@ -69,11 +78,8 @@ export interface Cache {
 
 export type Budget = ReturnType<typeof createBudget>
 
-interface Charge {
-  size: number
-  /** It is neither resumed nor in a session, and so has the least to lose. */
-  plain: boolean
-}
+/** A `plain` run is neither resumed nor in a session, and so has the least to lose. */
+type Charge = { size: number; plain: boolean }
 
 const goesFirst = (a: Charge, b: Charge): boolean => (a.plain === b.plain ? a.size > b.size : a.plain)
 
@@ -101,37 +107,21 @@ export function createBudget(sandboxLimit: number) {
     cache = given
   }
 
-  function open<Item extends { type: string } = JournalRecord>(limit: number, inherited: Inherited<Item> = {}) {
+  /** What is inherited counts against the run's `limit`, but is a store's to hold. */
+  function open<Item extends Typed = JournalRecord>(limit: number, inherited: Inherited<Item> = {}) {
     const { records: stored = [], used } = inherited
     const room = stored.reduce((left, record) => left - sizeOf(record), limit - (used ?? 0))
     const charge: Charge = { size: 0, plain: stored.length === 0 && used === undefined }
-    let records: (Item | JournalRecord)[] | undefined = stored
-    let dropped: string | undefined
-    const digests = postponeDigests()
-    const journal: Journal<Item> = {
-      records() {
-        digests.finish()
-        return records
-      },
-      addCall: (message) => records && journal.add(digests.recordOf(message)),
-      add(record) {
-        if (!records) return
-        const size = sizeOf(record)
-        records.push(record)
-        if (charge.size === 0) charges.set(journal, charge)
-        charge.size += size
-        total += size
-        if (charge.size > room) journal.drop(pastLimit(limit))
-        else makeRoom()
-      },
-      drop(why) {
-        dropped ??= why
-        records = undefined
-        digests.forget()
-        if (charges.delete(journal)) total -= charge.size
-      },
-      whyDropped: () => dropped,
+    function onGrown(size: number): void {
+      if (charge.size === 0) charges.set(journal, charge)
+      charge.size += size
+      total += size
+      if (charge.size > room) journal.drop(pastLimit(limit))
+      else makeRoom()
     }
+    const journal = createJournal(stored, onGrown, () => {
+      if (charges.delete(journal)) total -= charge.size
+    })
     if (limit === 0) journal.drop(pastLimit(0))
     return journal
   }

@@ -6,19 +6,9 @@ import type { CallMessage } from './shared-protocol.ts'
 /** Replies that are sent before the event loop gets a turn. */
 const BATCH = 256
 
-export interface Replay {
-  trace: string[]
-  replies: ReplyRecord[]
-  firstCall: number | undefined
-  /** How many of each the program had made. */
-  outputs: { calls: number; logs: number }
-  judgeCall: (message: CallMessage) => 'repeated' | 'different' | 'new'
-  /** Whether this log line is one that has been heard. Lines are only counted: a stack in one may read otherwise. */
-  repeatsLog: () => boolean
-  callsLeft: () => number
-}
+export type Replay = ReturnType<typeof beginReplay>
 
-export function beginReplay(given: { type: string }[]): Replay {
+export function beginReplay(given: { type: string }[]) {
   // A layer's own records match none of these types.
   const records = given as JournalRecord[]
   const calls = records.filter((record) => record.type === 'call')
@@ -29,8 +19,9 @@ export function beginReplay(given: { type: string }[]): Replay {
     trace: records.flatMap((record) => (record.type === 'trace' ? record.text : [])),
     replies: records.filter((record) => record.type === 'reply'),
     firstCall: calls[0]?.call,
+    /** How many of each the program had made. */
     outputs: { calls: calls.length, logs },
-    judgeCall(message) {
+    judgeCall(message: CallMessage): 'repeated' | 'different' | 'new' {
       const expected = calls[repeated]
       if (!expected) {
         logsLeft = 0
@@ -40,6 +31,7 @@ export function beginReplay(given: { type: string }[]): Replay {
       repeated++
       return 'repeated'
     },
+    /** Whether this log line is one that has been heard. Lines are only counted: a stack in one may read otherwise. */
     repeatsLog: () => logsLeft-- > 0 || repeated < calls.length,
     callsLeft: () => calls.length - repeated,
   }
@@ -77,10 +69,13 @@ export function createOutbox(send: (reply: ReplyRecord) => void, room: number) {
   }
 
   return {
-    push(reply: ReplyRecord): void {
-      count++
-      if (backlog) backlog.push(reply)
-      else send(reply)
+    /** An isolate that is still being sent earlier replies gets no slice or outline, but the whole, as a replay does. */
+    push(reply: ReplyRecord, outline: string | undefined): void {
+      if (reply.form !== 'slice') {
+        count++
+        backlog?.push(reply)
+      }
+      if (!backlog) send(outline ? { ...reply, text: outline } : reply)
     },
     /** The isolate is gone, and the next one needs these first. */
     rewind(replies: ReplyRecord[]): void {
@@ -99,7 +94,6 @@ export function createOutbox(send: (reply: ReplyRecord) => void, room: number) {
       onTheirWay -= untaken.get(call) ?? 0
       if (untaken.delete(call)) drain()
     },
-    hasBacklog: (): boolean => backlog !== undefined,
     /** How many the present isolate is to get, whether sent yet or not. */
     count: () => count,
   }

@@ -16,11 +16,8 @@ export interface GrantedTool {
   unguarded?: boolean
 }
 
-export interface GrantedProvider {
-  spec: ProviderSpec
-  /** By name and by alias. Absent where `dispatch` serves the provider. */
-  tools: Map<string, GrantedTool> | undefined
-}
+/** `tools` has each by name and by alias. It is absent where `dispatch` serves the provider. */
+type GrantedProvider = { spec: ProviderSpec; tools: Map<string, GrantedTool> | undefined }
 
 const PROVIDER_RULES: Rules = {
   name: rule.text,

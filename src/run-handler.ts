@@ -2,7 +2,7 @@
 import { thrownReply } from './call-payload.ts'
 import { neverWaiting } from './call-router.ts'
 import { requestToWire, responseFromWire } from './http-wire.ts'
-import type { Grant } from './options-read.ts'
+import type { Grant, Settings } from './options-read.ts'
 import type { Execution } from './pool-execution.ts'
 import { openSpan } from './run-observe.ts'
 import { aborted, beginTurn, createLogSink, type Ending, type Turn } from './run-turn.ts'
@@ -10,25 +10,12 @@ import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
 import { asFault, COMPLETED_MESSAGE, type Fault, fault, invalid, outOfMemory, toError } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
-import { type Handlers, handle, isTurnMessage, type TurnMessage } from './shared-protocol.ts'
+import { isTurnMessage, type TurnMessage } from './shared-protocol.ts'
 import type { InvokeRequest, Tracer } from './types-core.ts'
 
-export interface Retained {
-  execution: Execution
-  runId: string
-  grant: Grant
-}
-
-export interface HandlerLimits {
-  handlesIdleTimeout: number
-  queueLimit: number
-}
-
-interface Invocation {
-  turn: Turn
-  /** The request, once its body has been read. */
-  packet?: Packet
-}
+type Retained = { execution: Execution; runId: string; grant: Grant }
+/** It has a `packet` once its request's body has been read. */
+type Invocation = { turn: Turn; packet?: Packet }
 
 const NO_JOURNAL = neverWaiting(
   'it cannot wait for approval without a journal, and an invocation of a handler has none.',
@@ -37,12 +24,11 @@ const NO_JOURNAL = neverWaiting(
 const gone = (why: string): Fault =>
   fault('HANDLES_CLOSED', `The retained execution ${why}. Run the program again with retainHandles.`)
 
+const unreadable = ({ message }: { message: string }): Fault => invalid(`The request could not be read: ${message}`)
+
 /** Drives the execution from now on. `forget` is called when nobody needs to find the handler any more. */
-function serveHandler(
-  { execution, runId, grant }: Retained,
-  { handlesIdleTimeout, queueLimit }: HandlerLimits,
-  forget: () => void,
-) {
+function serveHandler({ execution, runId, grant }: Retained, settings: Settings, forget: () => void) {
+  const { handlesIdleTimeout, queueLimit } = settings
   const limit = grant.request.guest.payloadLimit
   const waiting = new Set<Invocation>()
   let current: Invocation | undefined
@@ -110,26 +96,16 @@ function serveHandler(
           reject(toError(asFault(error, ({ message }) => fault('THROWN', message, 'TypeError'))))
         }
       }
-      const invocation: Invocation = {
-        turn: beginTurn({
-          grant,
-          runId,
-          signal,
-          what: "The handler's response",
-          hooks: NO_JOURNAL,
-          reply: execution.reply,
-          onEnd,
-        }),
-      }
+      const what = "The handler's response"
+      const turn = beginTurn({ grant, runId, signal, what, hooks: NO_JOURNAL, reply: execution.reply, onEnd })
+      const invocation: Invocation = { turn }
       waiting.add(invocation)
       requestToWire(request, limit, reading.signal)
         .then((wire) => {
           invocation.packet = encode(wire, { what: 'The request', limit })
           next()
         })
-        .catch((error) =>
-          invocation.turn.fail(asFault(error, ({ message }) => invalid(`The request could not be read: ${message}`))),
-        )
+        .catch((error) => turn.fail(asFault(error, unreadable)))
     })
   }
 
@@ -144,13 +120,10 @@ function serveHandler(
   }
 
   /** Timers run on between invocations. */
-  const betweenTurns: Handlers<TurnMessage> = {
-    call: ({ call }) => execution.reply(call, thrownReply(new Error(COMPLETED_MESSAGE))),
-    cancel() {},
-    taken() {},
-    files() {},
-    log: ({ level, line }) => idleLog(level, line),
-    done: (message) => lose(message.fault ?? gone('has ended')),
+  function betweenTurns(message: TurnMessage): void {
+    if (message.type === 'call') execution.reply(message.call, thrownReply(new Error(COMPLETED_MESSAGE)))
+    else if (message.type === 'log') idleLog(message.level, message.line)
+    else if (message.type === 'done') lose(message.fault ?? gone('has ended'))
   }
 
   execution.share()
@@ -159,7 +132,7 @@ function serveHandler(
       // A handler ends with its worker, so nothing is kept for a recovery.
       if (!isTurnMessage(message)) return
       if (current) current.turn.receive(message)
-      else if (!ended) handle(betweenTurns, message)
+      else if (!ended) betweenTurns(message)
     },
     onLoss({ cause, alone, reason }) {
       if (cause === 'memory' && alone) lose(outOfMemory(grant.request.memoryLimit))
@@ -175,14 +148,14 @@ function serveHandler(
   }
 }
 
-export function createHandles(limits: HandlerLimits) {
+export function createHandles(settings: Settings) {
   const handlers = new Map<string, ReturnType<typeof serveHandler>>()
   return {
     /** Returns the `executionId`. */
     retain(retained: Retained): string {
       const executionId = crypto.randomUUID()
       const forget = (): void => void handlers.delete(executionId)
-      handlers.set(executionId, serveHandler(retained, limits, forget))
+      handlers.set(executionId, serveHandler(retained, settings, forget))
       return executionId
     },
     async invoke(request: InvokeRequest): Promise<Response> {

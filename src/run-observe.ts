@@ -36,17 +36,13 @@ export function notify<Name extends Observer>(
 type Started = Parameters<Parameters<Tracer['startActiveSpan']>[2]>[0]
 type SpanOptions = Parameters<Tracer['startActiveSpan']>[1]
 
-export interface Span {
-  /** Runs the work with this span as the active one. */
-  within: <Result>(work: () => Result) => Result
-  /** Only the first end counts. An error's message is left out, since it may quote arguments or results. */
-  end: (errorType?: string, attributes?: SpanOptions['attributes']) => void
-}
+export type Span = ReturnType<typeof openSpan>
 
 /** Its parent is the span that is active now. */
-export function openSpan(tracer: Tracer, name: string, options: SpanOptions): Span {
+export function openSpan(tracer: Tracer, name: string, options: SpanOptions) {
   let open: Started | undefined
-  let within: Span['within'] = (work) => work()
+  /** Runs the work with this span as the active one. */
+  let within = <Result>(work: () => Result): Result => work()
   quietly(() =>
     tracer.startActiveSpan(name, options, (span) => {
       open = span
@@ -54,7 +50,8 @@ export function openSpan(tracer: Tracer, name: string, options: SpanOptions): Sp
     }),
   )
 
-  function end(errorType?: string, attributes = {}): void {
+  /** Only the first end counts. An error's message is left out, since it may quote arguments or results. */
+  function end(errorType?: string, attributes: SpanOptions['attributes'] = {}): void {
     const span = open
     open = undefined
     quietly(() => {
@@ -118,20 +115,12 @@ export function createCallSpans(tracer: Tracer) {
   }
 }
 
-/** Filled in as the run goes. */
-export interface Account extends Omit<Usage, 'queuedMs'> {
-  /** When its program first had an isolate. */
-  startedAt: number | undefined
-}
+/** Filled in as the run goes. `startedAt` is when its program first had an isolate. */
+type Account = Omit<Usage, 'queuedMs'> & { startedAt: number | undefined }
 
-export const openAccount = (): Account => ({
-  cpuMs: 0,
-  heapBytes: 0,
-  calls: 0,
-  fetches: 0,
-  recoveries: 0,
-  startedAt: undefined,
-})
+export function openAccount(startedAt?: number): Account {
+  return { cpuMs: 0, heapBytes: 0, calls: 0, fetches: 0, recoveries: 0, startedAt }
+}
 
 interface Subject {
   method: 'execute' | 'resume'
@@ -149,7 +138,7 @@ export function openReport({ method, runId, began, layers, tracer, account }: Su
 
   function finish({ failure }: ExecuteResult): void {
     const now = performance.now()
-    const { startedAt = now, ...counts } = account ?? { ...openAccount(), startedAt: began }
+    const { startedAt = now, ...counts } = account ?? openAccount(began)
     const usage: Usage = { ...counts, queuedMs: startedAt - began }
     const code = failure?.code
     span?.end(code === 'SUSPENDED' ? undefined : code, {

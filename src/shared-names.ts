@@ -76,10 +76,8 @@ export function suggest(name: string, known: string[], plural: string): string {
     const contained =
       Math.min(folded.length, wanted.length) >= 3 && (folded.includes(wanted) || wanted.includes(folded))
     const gap = Math.abs(folded.length - wanted.length)
-    return {
-      candidate,
-      score: Math.min(gap > maxDistance ? Infinity : distance(wanted, folded), contained ? maxDistance : Infinity),
-    }
+    const edits = gap > maxDistance ? Infinity : distance(wanted, folded)
+    return { candidate, score: contained ? Math.min(edits, maxDistance) : edits }
   })
   const near = scored.filter(({ score }) => score <= maxDistance).sort((a, b) => a.score - b.score)
   const best = near.filter(({ score }) => score <= (near[0]?.score ?? 0) + 1).slice(0, 3)

@@ -18,12 +18,10 @@ export function normalizeSpecifier(specifier: string): string {
 export const fileNameProblem = (name: string): string | undefined =>
   /[\\:\0]/.test(name) ? 'cannot hold a backslash, a colon or a NUL' : undefined
 
-/** The one rule for `import`, `import()` and `require`. The program's own name is the empty string. */
-export function resolveSpecifier(
-  specifier: string,
-  importer: string,
-  has: (name: string) => boolean,
-): string | undefined {
+/** Whether the module map has this name. */
+type Has = (name: string) => boolean
+
+function resolveInMap(specifier: string, importer: string, has: Has): string | undefined {
   const beside = `${importer}/../${specifier}`
   const relative = /^\.{0,2}\/|^\.{1,2}$/.test(specifier)
   const complete = (path: string, suffixes: string[]): string | undefined =>
@@ -55,15 +53,14 @@ export const builtInOf = (name: string): string | undefined =>
   slice(name, 0, PREFIX.length) === PREFIX ? slice(name, PREFIX.length) : undefined
 
 /** The module map's `node:x` overrides `x`, and the reverse, except for that module's own import of the built-in. */
-export function resolveBuiltIn(
-  specifier: string,
-  importer: string,
-  has: (name: string) => boolean,
-  hasFiles: boolean,
-): string | undefined {
+export function resolveBuiltIn(specifier: string, importer: string, has: Has, hasFiles: boolean): string | undefined {
   const id = specifier.replace(/^node:/, '')
   if (!(/^fs(?:\/promises)?$/.test(id) ? hasFiles : BUILT_IN_MODULES.includes(id) || PARTS.includes(id)))
     return undefined
   const other = id === specifier ? `node:${id}` : id
   return has(other) && other !== importer ? other : PREFIX + id
 }
+
+/** The one rule for `import`, `import()` and `require`. The program's own name is the empty string. */
+export const resolveSpecifier = (specifier: string, importer: string, has: Has, hasFiles: boolean) =>
+  resolveInMap(specifier, importer, has) ?? resolveBuiltIn(specifier, importer, has, hasFiles)
