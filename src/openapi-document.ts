@@ -1,9 +1,11 @@
-// An OpenAPI document's version, references and servers. Nothing is ever fetched.
+// An OpenAPI document's version, references and servers, and what its schemas say of a value. Nothing is ever fetched.
 import { isRecord } from './options-rules.ts'
 import { resolveRef } from './schema-read.ts'
 import { invalid } from './shared-errors.ts'
 
 export type Fields = Record<string, unknown>
+
+export const PLACEHOLDER = /\{([^{}]+)\}/g
 
 export const fieldsOf = (value: unknown): Fields => (isRecord(value) ? (value as Fields) : {})
 export const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [])
@@ -63,10 +65,52 @@ export function readBaseUrl(text: string, what: string): URL {
 export function serverUrl(servers: unknown): URL {
   const { url, variables } = fieldsOf(listOf(servers)[0])
   if (typeof url !== 'string') throw invalid('The document names no server. Give a baseUrl.')
-  const filled = url.replace(/\{([^{}]+)\}/g, (_, name: string) => {
+  const filled = url.replace(PLACEHOLDER, (_, name: string) => {
     const { default: value } = fieldsOf(fieldsOf(variables)[name])
     if (value === undefined) throw invalid(`The server "${url}" has no default for {${name}}. Give a baseUrl.`)
     return String(value)
   })
   return readBaseUrl(filled, `The document's server${url.includes('@') ? '' : ` "${url}"`}`)
+}
+
+export const isBinary = ({ format, contentMediaType, contentEncoding, type }: Fields): boolean =>
+  format === 'binary' ||
+  (contentMediaType !== undefined && !contentEncoding && (!type || contentMediaType === 'application/octet-stream'))
+
+/** A schema and all those that it is made of, through references and these keywords. */
+export function partsOf(document: Fields, schema: unknown, keywords = ['allOf', 'anyOf', 'oneOf']): Fields[] {
+  const parts = new Set([schema])
+  for (const part of parts) {
+    const fields = fieldsOf(part)
+    if (typeof fields.$ref === 'string') parts.add(resolveRef(document, fields.$ref))
+    for (const each of keywords.flatMap((keyword) => listOf(fields[keyword]))) parts.add(each)
+  }
+  return [...parts].map(fieldsOf)
+}
+
+function ownTypes(part: Fields): unknown[] {
+  if (isBinary(part)) return []
+  const named = part.type ? [part.type].flat() : listOf(part.enum).map((each) => typeof (each ?? ''))
+  return [...named, ...(part.properties ? ['object'] : []), ...(part.items ? ['array'] : [])]
+}
+
+export type Shape = ReturnType<typeof shapeOf>
+
+/** What a schema says of a value, through all of its references and choices. */
+export function shapeOf(document: Fields, schema: unknown) {
+  const parts = partsOf(document, schema)
+  const choices = parts.flatMap(({ anyOf, oneOf }) => [anyOf, oneOf].flatMap(listOf))
+  const takesAnything = choices.some((choice) => partsOf(document, choice).flatMap(ownTypes).length === 0)
+  const memberIn = ({ prefixItems, items, properties, additionalProperties }: Fields, key: string | number): unknown =>
+    typeof key === 'number' ? (listOf(prefixItems)[key] ?? items) : (fieldsOf(properties)[key] ?? additionalProperties)
+  return {
+    schema,
+    parts,
+    /** The JSON types that it names. There are none if it, or one of its choices, takes anything. */
+    types: takesAnything ? [] : [...new Set(parts.flatMap(ownTypes))],
+    takesBytes: parts.some(isBinary),
+    /** The shape of an object's property or a list's item. */
+    member: (key: string | number) =>
+      shapeOf(document, { anyOf: parts.map((part) => memberIn(part, key)).filter(Boolean) }),
+  }
 }

@@ -1,29 +1,24 @@
 // Turns a tool's input into a request, or into the reasons why it cannot be sent.
 import { filterQuery, SENDABLE } from './http-wire.ts'
 import { type Body, writeBody } from './openapi-body.ts'
-import { type Fields, fieldsOf, isTrue } from './openapi-document.ts'
-import { type Operation, type Parameter, PLACEHOLDER, type Supplied } from './openapi-operations.ts'
-import {
-  checkShape,
-  checkStyled,
-  convertValue,
-  headerText,
-  isJsonContent,
-  pairsOf,
-  pathText,
-} from './openapi-values.ts'
+import { type Fields, fieldsOf, isTrue, PLACEHOLDER } from './openapi-document.ts'
+import type { Operation, Parameter } from './openapi-operations.ts'
+import { checkShape, checkStyled, convertValue, isJsonContent, writeStyled } from './openapi-values.ts'
+import type { Added } from './outbound-headers.ts'
 
-export interface ApiRequest {
-  url: URL
-  method: string
-  /** The program's own. Names are in lower case. */
-  headers: Map<string, string>
-  body: Body['data'] | undefined
-  /** Whether the program asked for the status and headers too, with `$response`. */
-  wantsResponse: boolean
-}
+export type ApiRequest = Exclude<ReturnType<typeof writeRequest>, string[]>
 
 const MAX_NAME = 80
+
+const cookieName = (cookie: string): string => cookie.replace(/=.*/, '').trim()
+const hasCookie = (headers: Added | undefined, name: string): boolean =>
+  Boolean(headers?.get('cookie')?.split(';').map(cookieName).includes(name))
+
+/** Whether the provider's `baseUrl` or its headers stand in for a parameter. Headers that are not yet known may. */
+export function isSupplied({ name, place }: Parameter, server: URL, added: Added | undefined): boolean {
+  if (place === 'query' || place === 'path') return place === 'query' && server.searchParams.has(name)
+  return !added || (place === 'cookie' ? hasCookie(added, name) : added.has(name.toLowerCase()))
+}
 
 function unknownKeys({ parameters, body }: Operation, input: Fields): string[] {
   const known = [...parameters.map(({ key }) => key), ...(body ? ['body'] : [])]
@@ -67,19 +62,17 @@ function fillPath({ path, method, parameters }: Operation, texts: Map<string, st
   return filled.join('/')
 }
 
-/** Sends nothing, so it also serves to check a call before anyone is asked to approve it. */
-export function writeRequest(
-  document: Fields,
-  operation: Operation,
-  given: unknown,
-  supplied: Supplied,
-): ApiRequest | string[] {
+/**
+ * Sends nothing, so it also serves to check a call before anyone is asked to approve it. The headers that a function
+ * adds are known only after that.
+ */
+export function writeRequest(operation: Operation, given: unknown, added: Added | undefined) {
   const { method, server, parameters, body: declared, answers } = operation
   const input = given instanceof Map ? Object.fromEntries(given) : (given ?? {})
   if (fieldsOf(input) !== input) return ['it must be one object, with the parameters by name']
   const problems = unknownKeys(operation, input)
   const inPath = new Map<string, string>()
-  const query = [/\?([^#]*)/.exec(operation.path)?.[1] ?? '']
+  const query = /\?([^#]+)/.exec(operation.path)?.slice(1) ?? []
   const cookies: string[] = []
   const offered = answers.find(({ media }) => media.length > 0)?.media ?? []
   // A download may come in any of its types. Otherwise the best is asked for alone, since it is the one described.
@@ -96,60 +89,52 @@ export function writeRequest(
       if (value !== undefined) write()
       else if (required) problems.push(`${key}: is required`)
     } catch (error) {
-      problems.push(
-        `${key}: ${error instanceof URIError ? 'holds half of a surrogate pair' : (error as Error).message}`,
-      )
+      const { name, message } = error as Error
+      problems.push(`${key}: ${name === 'URIError' ? 'holds half of a surrogate pair' : message}`)
     }
   }
 
-  function writeParameter({ name, place, schema, glob, fields }: Parameter, raw: unknown, isNeeded: boolean): void {
-    const value = convertValue(document, schema, raw)
-    if (isJsonContent(fields)) checkShape(document, schema, value)
-    else checkStyled(document, schema, value)
-    if (place === 'path') {
-      const text = pathText(name, value, fields)
-      inPath.set(name, glob ? segmentsOf(text, glob, fields) : text)
-    } else if (place === 'header') {
-      if (!SENDABLE.test(headerText(value, fields))) throw new TypeError('has a character that a header cannot hold')
-      headers.set(name.toLowerCase(), headerText(value, fields))
-    } else {
-      const pairs = pairsOf(name, value, fields)
-      // An API may take a filter that is missing for "all".
-      if (isNeeded && pairs.length === 0) throw new TypeError('is required, and an empty one would be left out')
-      if (method === 'DELETE' && pairs.length === 0)
-        throw new TypeError('is empty and would be left out, which may delete more than was meant')
-      if (place === 'query') query.push(pairs.join('&'))
-      else cookies.push(pairs.join('; '))
-    }
+  function writeParameter({ name, place, shape, glob, fields }: Parameter, raw: unknown, isNeeded: boolean): void {
+    const value = convertValue(shape, raw)
+    if (isJsonContent(fields)) checkShape(shape, value)
+    else checkStyled(shape, value)
+    const text = writeStyled(place, name, value, fields)
+    if (place === 'path') inPath.set(name, glob ? segmentsOf(text, glob, fields) : text)
+    else if (place === 'header') {
+      if (!SENDABLE.test(text)) throw new TypeError('has a character that a header cannot hold')
+      headers.set(name.toLowerCase(), text)
+    } else if (text) (place === 'query' ? query : cookies).push(text)
+    // An API may take a filter that is missing for "all".
+    else if (isNeeded) throw new TypeError('is required, and an empty one would be left out')
+    else if (method === 'DELETE')
+      throw new TypeError('is empty and would be left out, which may delete more than was meant')
   }
 
   for (const parameter of parameters) {
     const value = read(parameter.key) ?? read(parameter.alias) ?? undefined
-    const isNeeded = parameter.required && !supplied(parameter, server)
+    const isNeeded = parameter.required && !isSupplied(parameter, server, added)
     take(parameter.key, value, isNeeded, () => writeParameter(parameter, value, isNeeded))
   }
   if (declared) {
-    const { media, required } = declared
+    const { best, media, required } = declared
     // `null` is a body only where JSON is required.
-    const value = required && media[0].kind === 'json' ? read('body') : (read('body') ?? undefined)
+    const value = required && best.kind === 'json' ? read('body') : (read('body') ?? undefined)
     take('body', value, required, () => {
-      body = writeBody(document, value, media, headers.get('content-type'))
+      body = writeBody(value, media, headers.get('content-type'))
     })
   }
   const wantsResponse = parameters.some(({ key }) => key === '$response') ? false : (read('$response') ?? false)
   if (typeof wantsResponse !== 'boolean') problems.push('$response: must be true or false')
   if (body?.type && !headers.has('content-type')) headers.set('content-type', body.type)
-  if (cookies.length > 0) headers.set('cookie', [headers.get('cookie'), ...cookies].filter(Boolean).join('; '))
+  const ownCookies = [headers.get('cookie') ?? '', ...cookies].flatMap((each) => each.split(/ *; */))
+  const cookie = [added?.get('cookie'), ...ownCookies.filter((each) => !hasCookie(added, cookieName(each)))]
+  for (const [name, value] of added ?? []) headers.set(name, value)
+  if (cookie.some(Boolean)) headers.set('cookie', cookie.filter(Boolean).join('; '))
   const url = new URL(server)
   url.pathname = `${server.pathname.replace(/\/+$/, '')}/${fillPath(operation, inPath, problems)}`
-  url.search = query
-    .filter(Boolean)
-    .join('&')
-    .replace(PLACEHOLDER, (whole, name) => inPath.get(name) ?? whole)
+  url.search = query.join('&').replace(PLACEHOLDER, (whole, name) => inPath.get(name) ?? whole)
   // The query of the `baseUrl` may hold a key, which replaces the program's own.
   const { search } = filterQuery(url, (name) => !server.searchParams.has(name))
   url.search = [server.search, search.slice(1)].filter(Boolean).join('&')
-  return problems.length > 0
-    ? problems
-    : { url, method, headers, body: body?.data, wantsResponse: wantsResponse === true }
+  return problems.length > 0 ? problems : { url, method, headers, body: body?.data, wantsResponse }
 }

@@ -1,7 +1,7 @@
-// What a document's schemas say of a value, and their conversion to JSON Schema.
-import { type Fields, fieldsOf, follow, isTrue, listOf, targetOf } from './openapi-document.ts'
+// Converts a document's schemas to JSON Schema. References stay references, into one `$defs` of all that they reach.
+import { type Fields, fieldsOf, follow, isBinary, isTrue, listOf, partsOf, targetOf } from './openapi-document.ts'
 import { isRecord } from './options-rules.ts'
-import { resolveRef, stepsOf } from './schema-read.ts'
+import { stepsOf } from './schema-read.ts'
 
 type Side = 'input' | 'output'
 
@@ -14,50 +14,9 @@ const NAMED = new Set(['properties', 'patternProperties', 'dependentSchemas'])
 const NOT_CARRIED = /^(x-|(xml|externalDocs|discriminator|nullable|definitions|\$defs|\$id|\$schema|__proto__)$)/
 const HIDDEN_BY = { input: 'readOnly', output: 'writeOnly' }
 
-export const isBinary = ({ format, contentMediaType, contentEncoding, type }: Fields): boolean =>
-  format === 'binary' ||
-  (contentMediaType !== undefined && !contentEncoding && (!type || contentMediaType === 'application/octet-stream'))
-
-/** A schema and all those that it is made of, through references and these keywords. */
-export function partsOf(document: Fields, schema: unknown, keywords = ['allOf', 'anyOf', 'oneOf']): Fields[] {
-  const parts = new Set([schema])
-  for (const part of parts) {
-    const fields = fieldsOf(part)
-    if (typeof fields.$ref === 'string') parts.add(resolveRef(document, fields.$ref))
-    for (const each of keywords.flatMap((keyword) => listOf(fields[keyword]))) parts.add(each)
-  }
-  return [...parts].map(fieldsOf)
-}
-
-/** The schema of an object's property or a list's item. */
-export function memberOf(document: Fields, schema: unknown, key: string | number): Fields {
-  const members = partsOf(document, schema).map(({ prefixItems, items, properties, additionalProperties }) =>
-    typeof key === 'number' ? (listOf(prefixItems)[key] ?? items) : (fieldsOf(properties)[key] ?? additionalProperties),
-  )
-  return { anyOf: members.filter(Boolean) }
-}
-
-function ownTypes(part: Fields): unknown[] {
-  if (isBinary(part)) return []
-  const named = part.type ? [part.type].flat() : listOf(part.enum).map((each) => typeof (each ?? ''))
-  return [...named, ...(part.properties ? ['object'] : []), ...(part.items ? ['array'] : [])]
-}
-
-/** The JSON types that a schema names. There are none if it, or one of its choices, takes anything. */
-export function typesOf(document: Fields, schema: unknown): unknown[] {
-  const named = (root: unknown): unknown[] => partsOf(document, root).flatMap(ownTypes)
-  const choices = partsOf(document, schema).flatMap(({ anyOf, oneOf }) => [anyOf, oneOf].flatMap(listOf))
-  return choices.every((choice) => named(choice).length > 0) ? [...new Set(named(schema))] : []
-}
-
-export const takesBytes = (document: Fields, schema: unknown): boolean => partsOf(document, schema).some(isBinary)
-
 /** Rewrites what 3.0 spells its own way. */
 function modernise(schema: Fields, nullable: boolean): void {
-  for (const [flag, bound] of [
-    ['exclusiveMinimum', 'minimum'],
-    ['exclusiveMaximum', 'maximum'],
-  ] as const) {
+  for (const [flag, bound] of Object.entries({ exclusiveMinimum: 'minimum', exclusiveMaximum: 'maximum' })) {
     if (!/^(true|false|yes|no)$/i.test(String(schema[flag]))) continue
     const isExclusive = isTrue(schema[flag])
     schema[flag] = schema[bound]
@@ -74,7 +33,6 @@ function modernise(schema: Fields, nullable: boolean): void {
   if (Array.isArray(schema.enum)) schema.enum = [...new Set([...schema.enum, null])]
 }
 
-/** Converts a document's schemas to JSON Schema. References stay references, into one `$defs` of all that they reach. */
 export function createSchemas(document: Fields) {
   const $defs: Fields = {}
   const names = { input: new Map<unknown, string>(), output: new Map<unknown, string>() }

@@ -1,10 +1,10 @@
-// Makes one request of an API, and reads its answer. This is the only place where the credentials meet a request.
+// Makes one request of an API, and reads its answer.
 import { createHash } from 'node:crypto'
 import { parseJson } from './agent-json.ts'
 import { valueReply } from './call-payload.ts'
 import { type BodyReader, chunksOf, createBodyReader } from './http-body.ts'
 import type { ToolContext } from './index.ts'
-import { type Answer, BINARY_TYPE, JSON_TYPE, type Operation } from './openapi-operations.ts'
+import { BINARY_TYPE, JSON_TYPE, type Media, type Operation } from './openapi-operations.ts'
 import type { ApiRequest } from './openapi-request.ts'
 import type { Hop } from './outbound-connections.ts'
 import { PUBLIC_ONLY } from './outbound-grant.ts'
@@ -22,18 +22,11 @@ const NEVER_SENT =
 
 const mayWrite = (method: string): boolean => method !== 'GET' && method !== 'HEAD'
 
-export const cookieName = (cookie: string): string => cookie.replace(/=.*/, '').trim()
-
-/** The request as it is sent, with the credentials and with its body as bytes. */
-async function firstHop({ url, method, headers: own, body }: ApiRequest, added: Added): Promise<Hop> {
-  const headers = new Map([...own, ...added])
+/** The request with its body as bytes, which a redirect can send again. */
+async function firstHop({ url, method, headers, body }: ApiRequest): Promise<Hop> {
   const encoded = new Response(body)
   // A multipart form's type names its boundary.
   if (body instanceof FormData) headers.set('content-type', encoded.headers.get('content-type') as string)
-  const fixed = added.get('cookie')?.split(';').map(cookieName)
-  const others =
-    fixed && (own.get('cookie') ?? '').split(/ *; */).filter((each) => each && !fixed.includes(cookieName(each)))
-  if (others?.length) headers.set('cookie', [added.get('cookie'), ...others].join('; '))
   return { url, method, headers, body: body === undefined ? null : new Uint8Array(await encoded.arrayBuffer()) }
 }
 
@@ -70,7 +63,7 @@ const essenceOf = (type: string): string => type.replace(/;.*/s, '').trim().toLo
  * Reads a body as the document declares it, or else as its Content-Type says. What fails to parse comes as text or as
  * bytes: the call has had its effect, so its answer is kept.
  */
-function parseBody(bytes: Uint8Array, type: string, declared: Answer['media']): unknown {
+function parseBody(bytes: Uint8Array, type: string, declared: Media[]): unknown {
   const { readAs } = declared.find((each) => essenceOf(each.type) === essenceOf(type)) ?? declared[0] ?? {}
   if (readAs === 'bytes') return new Uint8Array(bytes)
   if (bytes.length === 0 && readAs !== 'text' && !/^text\//i.test(type)) return null
@@ -140,14 +133,9 @@ function networkError(thrown: unknown, label: string, method: string, wasAnswere
   return Object.assign(error, { name: 'ToolOutcomeUnknownError', message: `${error.message}. ${advice}` })
 }
 
-async function callApi(
-  request: ApiRequest,
-  added: Added,
-  { method, path, server, answers }: Operation,
-  context: ToolContext,
-): Promise<unknown> {
+async function callApi(request: ApiRequest, added: Added, operation: Operation, context: ToolContext) {
+  const { method, label, server, answers } = operation
   const limit = Reflect.get(context, PAYLOAD_LIMIT)
-  const label = `${method} ${path}`
   // Some APIs take their key in the query, and so in `baseUrl`.
   const secrets = [...added, ...server.searchParams].flatMap(secretsIn)
   const mask = createMask(secrets)
@@ -156,7 +144,7 @@ async function callApi(
   // `fetch` is slow to let go of a signal, and the run's own serves all of its calls.
   const signal = AbortSignal.any([context.signal])
   const { read } = createBodyReader(`The answer of ${label}`, limit)
-  let hop = await firstHop(request, added)
+  let hop = await firstHop(request)
   let response: Response | undefined
   let bytes: Uint8Array | undefined
   let problem = `a body larger than the payloadLimit of ${limit} bytes`
@@ -203,7 +191,7 @@ export const send: typeof callApi = async (request, added, operation, context) =
   try {
     const answer = await callApi(request, added, operation, context)
     // A body within the limit can still pass it as a value, such as by its number of members.
-    const what = `The answer of ${operation.method} ${operation.path}`
+    const what = `The answer of ${operation.label}`
     valueReply(answer, what, Reflect.get(context, PAYLOAD_LIMIT), undefined, () => {})
     return answer
   } catch (thrown) {

@@ -118,7 +118,7 @@ export function listedHosts(setting: { hosts: readonly string[]; headers?: unkno
 
   async function credentialsFor(url: URL) {
     const { host, port } = endpointOf(url)
-    const secrets = sources.flatMap(({ kind, fixed }) => secretsOf(kind, fixed))
+    const secrets = sources.flatMap(({ kind, fixed }) => secretsOf(kind, fixed ?? new Map()))
     const found = { headers: new Map(), query: new Map(), secrets }
     for (const { kind, get } of sources.filter((source) => covers(source, host, port))) {
       // With `http://host:443`, a program could have credentials that are meant for https sent in the clear.

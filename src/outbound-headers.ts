@@ -42,10 +42,12 @@ function readAdded(given: unknown, what: string, kind: 'headers' | 'query'): Add
  * may quote a secret, so that is only the `cause` of the `failure`, and no program reads it.
  */
 export function readSource(given: unknown, what: string, kind: 'headers' | 'query', failure: string) {
-  const fixed = readAdded(typeof given === 'function' ? {} : given, what, kind)
+  const fixed = typeof given === 'function' ? undefined : readAdded(given, what, kind)
   async function get(): Promise<Added> {
-    if (typeof given !== 'function') return fixed
-    const answer = await (async () => given())().catch((cause) => Promise.reject(new Error(failure, { cause })))
+    if (fixed) return fixed
+    const answer = await (async () => (given as () => unknown)())().catch((cause) =>
+      Promise.reject(new Error(failure, { cause })),
+    )
     return readAdded(answer, `The answer of the ${kind} function`, kind)
   }
   return { fixed, get }
