@@ -118,6 +118,12 @@ describe('outbound.query', () => {
     assert.deepEqual(seen, [`${api.url}/?q=a%20b,c&app%69d=mine&flag`, masked, masked])
   })
 
+  it('is masked when a server repeats it decoded, whatever its characters', async (t) => {
+    const api = await listen(t, ({ url }, response) => response.end(`No ${decodeURIComponent(url)}!`))
+    const outbound = { hosts: [api.host], query: { [api.host]: { appid: `${SECRET}é€` } } }
+    assert.equal(await result(`(await fetch('${api.url}')).text()`, { outbound }), `No /?appid=${'*'.repeat(18)}!`)
+  })
+
   it('is not carried to another host by a redirect that copies it', async (t) => {
     const other = await listen(t)
     const api = await listen(t, ({ url }, response) => {

@@ -220,19 +220,15 @@ export async function main(args: string[], log: (line: string) => void): Promise
   const [connection] = await Promise.all([logIn(settings), tryWorker()])
 
   const { promise: stopped, resolve: stop, reject: fail } = Promise.withResolvers<void>()
-  let isTrying = false
+  function onCannotStart({ message }: Error): void {
+    log(`It can no longer start a worker. ${message}`)
+    process.exitCode = 1
+    stop()
+  }
+  let trial: Promise<unknown> | undefined
   // A lender that cannot start workers has no loans, so it would answer first and keep callers from those that can.
-  async function onSuspectStart(): Promise<void> {
-    if (isTrying) return
-    isTrying = true
-    try {
-      await tryWorker()
-      isTrying = false
-    } catch (error) {
-      log(`It can no longer start a worker. ${(error as Error).message}`)
-      process.exitCode = 1
-      stop()
-    }
+  function onSuspectStart(): void {
+    trial ??= tryWorker().then(() => (trial = undefined), onCannotStart)
   }
   const lender = lendWorkers(connection, settings, onSuspectStart)
 

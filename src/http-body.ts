@@ -17,20 +17,26 @@ export type BodyReader = (
 /** Small chunks are gathered into blocks, since each costs far more memory than its bytes. */
 const CHUNKS_PER_BLOCK = 1024
 
-/** Lets tasks wait for a change of shared state. A wait also ends when its signal aborts. */
-export function createCondition() {
-  const changes = new EventEmitter().setMaxListeners(0)
-  return {
-    nextChange: (signal: AbortSignal): Promise<unknown> => once(changes, 'change', { signal }).catch(() => {}),
-    wakeAll: (): void => void changes.emit('change'),
+/** Runs at most `width` tasks at once. The others wait, and reject as soon as their signal aborts. */
+export function createLane(width: number) {
+  const vacancies = new EventEmitter().setMaxListeners(0)
+  let running = 0
+  return async <Result>(signal: AbortSignal, task: () => Promise<Result>): Promise<Result> => {
+    while (running === width) await once(vacancies, 'vacancy', { signal })
+    signal.throwIfAborted()
+    running++
+    return task().finally(() => {
+      running--
+      vacancies.emit('vacancy')
+    })
   }
 }
 
 export function createBodyReader(what: string, limit: number) {
-  const { nextChange, wakeAll } = createCondition()
+  const changes = new EventEmitter().setMaxListeners(0)
   const small = limit / MAX_IN_FLIGHT
-  /** Decoders hold memory of their own, so bodies expand one at a time in each of two lanes. */
-  const busy = { small: false, large: false }
+  // Decoders hold memory of their own, so bodies expand in turn. None waits for the priority read, which may have stalled.
+  const [smallLane, largeLane] = [createLane(1), createLane(1)]
   let buffered = 0
   let pauses = 0
   /** The one read that may go on while the others hold a limit's worth, so that some read always ends. */
@@ -48,20 +54,7 @@ export function createBodyReader(what: string, limit: number) {
     pauses++
     await sent
     pauses--
-    wakeAll()
-  }
-
-  /** Never waits for the priority read, whose server may have stalled. */
-  async function inLane<T>(lane: keyof typeof busy, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    while (!signal.aborted && (busy[lane] || (lane === 'large' && pauses > 0))) await nextChange(signal)
-    signal.throwIfAborted()
-    busy[lane] = true
-    try {
-      return await work()
-    } finally {
-      busy[lane] = false
-      wakeAll()
-    }
+    changes.emit('change')
   }
 
   const read: BodyReader = async (chunks, used, signal, expand) => {
@@ -81,7 +74,7 @@ export function createBodyReader(what: string, limit: number) {
           await new Promise((resolve) => setImmediate(resolve))
         }
         // A small body never waits behind the large ones.
-        while (size > small && !signal.aborted && mustWait(blocks)) await nextChange(signal)
+        while (size > small && mustWait(blocks)) await once(changes, 'change', { signal })
         signal.throwIfAborted()
       }
       signal.throwIfAborted()
@@ -89,15 +82,17 @@ export function createBodyReader(what: string, limit: number) {
       if (!expand || size === 0) return Buffer.concat(whole)
       // Only decoding tells whether a body is small. Its encoded bytes stay in `buffered` while it waits.
       const room = limit - used
-      let expanded =
-        size > small ? undefined : await inLane('small', signal, () => expand(whole, Math.min(small, room)))
-      expanded ??= await inLane('large', signal, () => expand(whole, room))
+      let expanded = size > small ? undefined : await smallLane(signal, () => expand(whole, Math.min(small, room)))
+      expanded ??= await largeLane(signal, async () => {
+        while (pauses > 0) await once(changes, 'change', { signal })
+        return expand(whole, room)
+      })
       if (!expanded) throw tooLarge(what, limit)
       return Buffer.concat(expanded)
     } finally {
       buffered -= size
       if (priority === blocks) priority = undefined
-      wakeAll()
+      changes.emit('change')
     }
   }
 

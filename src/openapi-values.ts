@@ -3,6 +3,7 @@ import { contentsOf, plainJson, writeJson } from './agent-json.ts'
 import { type Fields, fieldsOf, isTrue, type Shape } from './openapi-document.ts'
 
 type Path = (string | number)[]
+type Escape = (word: unknown) => string
 export type Place = keyof typeof STYLES
 
 /** The first of each is its default. Where parameters share a name, the first place keeps it. */
@@ -14,7 +15,7 @@ export const STYLES = {
 }
 
 /** What joins the words of a value that is not exploded, where that is no comma. */
-const DELIMITERS: Fields = { spaceDelimited: '%20', pipeDelimited: '%7C' }
+const DELIMITERS: Record<string, string> = { spaceDelimited: '%20', pipeDelimited: '%7C' }
 /** What `allowReserved` lets through: not `&`, `=`, `+` or `#`, which would end the value or change it. */
 const RESERVED = /%(3A|2F|3F|40|24|2C|3B|5B|5D)/g
 
@@ -101,6 +102,15 @@ function deepPairs(name: string, value: unknown): string[] {
   return [`${encodeURIComponent(name)}=${Array.isArray(value) ? '' : encodeURIComponent(wordOf(value))}`]
 }
 
+/** A value's words after `label`, joined by `delimiter`. Without one it is exploded, and an object's are `key=value`. */
+function membersOf(value: unknown, label: string, delimiter: string | undefined, escaped: Escape): string[] {
+  const entries = fieldsOf(value) === value && Object.entries(value as Fields)
+  if (delimiter) return [label + (entries || [value]).flat().map(escaped).join(delimiter)]
+  if (!entries) return [value].flat().map((each) => label + escaped(each))
+  // Servers that bind a query to an object expect a list in it as a repeated key.
+  return entries.flatMap(([key, each]) => [each].flat().map((one) => `${escaped(key)}=${escaped(one)}`))
+}
+
 /** Writes a parameter, or a form's field, as its `fields` say. It is escaped, except in a header. */
 export function writeStyled(place: Place, name: string, given: unknown, fields: Fields): string {
   const { style = STYLES[place][0], explode = style === 'form', allowReserved } = fields
@@ -111,15 +121,10 @@ export function writeStyled(place: Place, name: string, given: unknown, fields: 
     const text = encodeURIComponent(wordOf(word))
     return isTrue(allowReserved) && place !== 'path' ? text.replace(RESERVED, decodeURIComponent) : text
   }
-  const entries = fieldsOf(value) === value && Object.entries(value as Fields)
-  const words = (entries || [value]).flat().map(escaped)
-  const label = place === 'query' || place === 'cookie' || style === 'matrix' ? `${encodeURIComponent(name)}=` : ''
-  let members = words.map((word) => label + word)
-  if (!isTrue(explode)) members = [label + words.join(String(DELIMITERS[style as string] ?? ','))]
-  // Servers that bind a query to an object expect a list in it as a repeated key.
-  else if (entries)
-    members = entries.flatMap(([key, each]) => [each].flat().map((one) => `${escaped(key)}=${escaped(one)}`))
-  if (place === 'query' || place === 'cookie') return members.join(place === 'query' ? '&' : '; ')
+  const isNamed = place === 'query' || place === 'cookie'
+  const label = isNamed || style === 'matrix' ? `${encodeURIComponent(name)}=` : ''
+  const members = membersOf(value, label, isTrue(explode) ? undefined : (DELIMITERS[String(style)] ?? ','), escaped)
+  if (isNamed) return members.join(place === 'query' ? '&' : '; ')
   if (style === 'matrix') return members.map((each) => `;${each.replace(/=$/, '')}`).join('')
   return style === 'label' ? `.${members.join('.')}` : members.join(',')
 }

@@ -3,7 +3,7 @@ import { lookup } from 'node:dns/promises'
 import http, { type IncomingMessage } from 'node:http'
 import https from 'node:https'
 import ipaddr from 'ipaddr.js'
-import { createCondition } from './http-body.ts'
+import { createLane } from './http-body.ts'
 import { endpointOf, type HostPolicy, literalAddress } from './outbound-grant.ts'
 import { MAX_IN_FLIGHT } from './shared-limits.ts'
 
@@ -90,18 +90,11 @@ function sendTo(address: string, last: boolean, hop: Hop, agent: http.Agent, sig
 export function createConnections(policy: HostPolicy) {
   // Agents of our own take no proxy from the environment, and share no socket with another policy.
   const agents = new Map<string, http.Agent>()
-  const { nextChange, wakeAll } = createCondition()
-  let lookups = 0
+  // A look-up holds one of the caller's few threads and cannot be cancelled, so the rest wait where they can be aborted.
+  const lookups = createLane(MAX_LOOKUPS)
 
-  /** A look-up holds one of the caller's few threads and cannot be cancelled, so the rest wait where they can be aborted. */
   async function resolve(name: string, signal: AbortSignal): Promise<string[]> {
-    while (lookups === MAX_LOOKUPS && !signal.aborted) await nextChange(signal)
-    signal.throwIfAborted()
-    lookups++
-    const found = await lookup(name, { all: true }).finally(() => {
-      lookups--
-      wakeAll()
-    })
+    const found = await lookups(signal, () => lookup(name, { all: true }))
     // IPv4 goes first, since a route to IPv6 is the one more often missing.
     return found.sort((a, b) => a.family - b.family).map(({ address }) => address)
   }

@@ -8,10 +8,9 @@ export type Outbound =
   { mode: 'none' } | { mode: 'native'; policy: HostPolicy } | { mode: 'function'; fetch: (request: Request) => unknown }
 
 /** A host as the URL parser writes it, so that every spelling of an address reads the same. */
-interface Endpoint {
-  host: string
-  port: number
-}
+type Endpoint = ReturnType<typeof endpointOf>
+/** An entry of `hosts`. */
+type HostPattern = ReturnType<typeof readPattern>
 
 export interface HostPolicy {
   /** Says why the endpoint is refused before any look-up, if it is. */
@@ -20,13 +19,6 @@ export interface HostPolicy {
   allowsPrivate: (endpoint: Endpoint, address: string) => boolean
   /** What the caller adds to a request for this URL, and what to mask in its response. Rejects if it cannot be sent. */
   credentialsFor: (url: URL) => Promise<{ headers: Added; query: Added; secrets: string[] }>
-}
-
-/** An entry of `hosts`. */
-interface HostPattern {
-  host: string
-  wildcard: boolean
-  ports: number[]
 }
 
 /** The Fetch standard's ports of other protocols, which could mistake a request for their own commands. */
@@ -50,22 +42,21 @@ export function literalAddress(host: string): string | undefined {
   return /^\d+\.\d+\.\d+\.\d+$/.test(host) ? host : undefined
 }
 
-export const endpointOf = ({ hostname, port, protocol }: URL): Endpoint => ({
+export const endpointOf = ({ hostname, port, protocol }: URL) => ({
   host: withoutRootDot(hostname),
   port: Number(port || (protocol === 'https:' ? 443 : 80)),
 })
 
-function parsePattern(text: unknown): HostPattern | undefined {
+function parsePattern(text: unknown) {
   const [, star, name, port] = (typeof text === 'string' && HOST_PATTERN.exec(text)) || []
   const host = name && canonicalHost(name)
   const ports = port ? [Number(port)] : [80, 443]
   const wellFormed = host && (literalAddress(host) ? !star : /^[\w-]+(\.[\w-]+)*$/.test(host))
-  return wellFormed && ports.every((each) => each > 0 && each < 65_536)
-    ? { host, wildcard: Boolean(star), ports }
-    : undefined
+  if (!wellFormed || ports.some((each) => each < 1 || each > 65_535)) return undefined
+  return { host, wildcard: Boolean(star), ports }
 }
 
-function readPattern(text: unknown, index: number): HostPattern {
+function readPattern(text: unknown, index: number) {
   const entry = parsePattern(text)
   if (entry) return entry
   const got = typeof text === 'string' ? JSON.stringify(text.slice(0, 80)) : typeof text
@@ -80,10 +71,9 @@ const covers = (entry: HostPattern, host: string | undefined, port: number): boo
 /** Reads `outbound.headers` or `outbound.query`. The narrowest entry comes last, so that its values win. */
 function readCredentials(kind: 'headers' | 'query', given: unknown, entries: HostPattern[]) {
   const shape = `such as { 'api.example.com': { ${kind === 'query' ? "api_key: '…'" : "authorization: 'Bearer …'"} } }`
+  const noun = kind === 'query' ? 'parameters' : kind
   if (!isRecord(given) || given instanceof Headers || given instanceof URLSearchParams)
-    throw invalid(
-      `The option outbound.${kind} must have ${kind === 'query' ? 'parameters' : kind} for each entry of hosts, ${shape}.`,
-    )
+    throw invalid(`The option outbound.${kind} must have ${noun} for each entry of hosts, ${shape}.`)
   const listed = new Set(entries.map((entry) => JSON.stringify(entry)))
   const sources = Object.entries(given).map(([key, source]) => {
     const entry = parsePattern(key)

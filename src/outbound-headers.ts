@@ -81,7 +81,7 @@ export function secretsIn([name, value]: [string, string]): string[] {
   return [value, token, password.join(':') || user]
 }
 
-/** Overwrites each credential that a server has repeated with as many asterisks. Bytes are changed in place. */
+/** Overwrites with asterisks each credential that a server has repeated, in Latin-1 or UTF-8. Bytes are changed in place. */
 export function createMask(all: string[]) {
   const spellings = all
     .filter((secret) => secret.length >= SHORTEST_SECRET)
@@ -90,20 +90,15 @@ export function createMask(all: string[]) {
       const inForm = String(new URLSearchParams({ '': secret })).slice(1)
       return [inJson.replaceAll('/', '\\/'), inJson, encodeURIComponent(secret), inForm, secret]
     })
+    .flatMap((spelling) => [spelling, Buffer.from(spelling).toString('latin1')])
   // Longest first, since masking a secret that lies inside another would leave the rest of that one showing.
   const secrets = [...new Set(spellings)].sort((a, b) => b.length - a.length)
   return <Data extends string | Uint8Array>(data: Data): Data => {
-    if (typeof data === 'string')
-      return secrets.reduce(
-        (text, secret) => text.replaceAll(secret, '*'.repeat(secret.length)),
-        data as string,
-      ) as Data
-    const bytes = Buffer.from(data.buffer, data.byteOffset, data.byteLength)
+    const bytes = typeof data === 'string' ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.length)
+    const find = (secret: string, from: number): number => bytes.indexOf(secret, from, 'latin1')
     for (const secret of secrets)
-      for (let at = bytes.indexOf(secret, 0, 'latin1'); at !== -1; at = bytes.indexOf(secret, at, 'latin1')) {
+      for (let at = find(secret, 0); at !== -1; at = find(secret, at + secret.length))
         bytes.fill('*', at, at + secret.length)
-        at += secret.length
-      }
-    return data
+    return typeof data === 'string' ? (bytes.toString() as Data) : data
   }
 }

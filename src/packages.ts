@@ -47,10 +47,9 @@ function linkSandbox(from: string, redirects: Redirects): Plugin {
         if (resolveBuiltIn(path, '', () => false, true)) return { path, external: true }
         if (importer !== '<stdin>') return undefined
         // A package that exports nothing for `require` gives it what it gives `import`.
-        const { errors } = await resolveImport(path, { kind, resolveDir: from, pluginData: true })
-        return errors.length > 0
-          ? resolveImport(path, { kind: 'import-statement', resolveDir: from, pluginData: true })
-          : undefined
+        const options = { kind, resolveDir: from, pluginData: true }
+        const { errors } = await resolveImport(path, options)
+        return errors.length > 0 ? resolveImport(path, { ...options, kind: 'import-statement' }) : undefined
       })
       onLoad({ filter: /./, namespace: 'source' }, ({ path }) => ({ contents: path }))
       onLoad({ filter: /./, namespace: 'import' }, ({ path }) => ({
@@ -63,7 +62,9 @@ function linkSandbox(from: string, redirects: Redirects): Plugin {
 
 /** Rejects with esbuild's errors. One is a module of Node's that the sandbox lacks, unless it is required in a `try`. */
 async function bundle(names: string[], from: string, builds: 'browser' | Redirects): Promise<Bundle> {
-  const { build } = await import('esbuild')
+  const { build } = await import('esbuild').catch((error) => {
+    throw refused(`bundlePackages needs esbuild. Run: npm install esbuild (${describeError(error).message})`)
+  })
   const forBrowser = builds === 'browser'
   return build({
     stdin: { contents: entrySource(names), resolveDir: from },
@@ -89,28 +90,24 @@ async function bundle(names: string[], from: string, builds: 'browser' | Redirec
   })
 }
 
-const cannotRun = (name: string, why: string): Error =>
-  toError(invalid(`The package ${name} cannot run in the sandbox: ${why}`))
+const refused = (message: string): Error => toError(invalid(message))
+const cannotRun = (name: string, why: string): Error => refused(`The package ${name} cannot run in the sandbox: ${why}`)
 
 function refusal(name: string, from: string, { errors }: BuildFailure): Error {
   const missing = [...new Set(errors.flatMap(({ text }) => /^Could not resolve "(.*)"/.exec(text)?.[1] ?? []))]
   if (missing.includes(name))
-    return toError(invalid(`The package ${name} was not found from ${from}. Install it, or check its name.`))
+    return refused(`The package ${name} was not found from ${from}. Install it, or check its name.`)
   return cannotRun(name, missing.length > 0 ? `it needs ${missing.join(', ')}.` : `${errors[0]?.text}.`)
 }
 
 /** A package's build for Node is preferred. Where that needs more than the sandbox has, its browser build may not. */
 async function redirectsFor(name: string, from: string): Promise<[string, string][]> {
-  const [{ metafile, outputFiles }, isForNode] = await bundle([name], from, new Map()).then(
-    (built) => [built, true] as const,
-    async (failure: BuildFailure) => {
-      if (!failure.errors) throw failure
-      return [
-        await bundle([name], from, 'browser').catch(() => Promise.reject(refusal(name, from, failure))),
-        false,
-      ] as const
-    },
-  )
+  let isForNode = true
+  const { metafile, outputFiles } = await bundle([name], from, new Map()).catch((failure: BuildFailure) => {
+    if (!failure.errors) throw failure
+    isForNode = false
+    return bundle([name], from, 'browser').catch(() => Promise.reject(refusal(name, from, failure)))
+  })
   // WebAssembly is usually compiled later than a package loads, from a file beside its code.
   for (const [, file = ''] of outputFiles[0]?.text.matchAll(/["'/]([\w.-]{1,99}\.wasm)["']/g) ?? []) {
     if (Object.keys(metafile.inputs).some((input) => existsSync(resolve(from, input, '..', file))))
@@ -128,21 +125,14 @@ async function redirectsFor(name: string, from: string): Promise<[string, string
 
 /** Loading each one finds what no import shows, such as a need for a DOM or a native addon. */
 async function checkLoading(names: string[], modules: Record<string, ModuleEntry>): Promise<void> {
-  const sandbox = createSandbox({
-    modules,
-    files: {},
-    payloadLimit: LARGEST_PAYLOAD,
-    memoryLimit: LOAD_MEMORY_MB,
-    workers: 1,
-  })
+  const limits = { payloadLimit: LARGEST_PAYLOAD, memoryLimit: LOAD_MEMORY_MB, workers: 1 }
+  const sandbox = createSandbox({ ...limits, modules, files: {} })
   const code = `for (const name of input) { console.log(name); await import(name) }`
   const { failure, error, logs } = await sandbox.execute({ code, input: names }).finally(sandbox.close)
   // A caller whose workers are remote may have no engine of its own.
   if (!failure || failure.code === 'ENGINE_UNAVAILABLE') return
-  throw cannotRun(
-    logs.findLast(({ text }) => names.includes(text))?.text ?? names.join(', '),
-    `loading it failed. ${error}`,
-  )
+  const culprit = logs.findLast(({ text }) => names.includes(text))?.text ?? names.join(', ')
+  throw cannotRun(culprit, `loading it failed. ${error}`)
 }
 
 /**
@@ -162,18 +152,15 @@ export async function bundlePackages(
   options: { from?: string | undefined } = {},
 ): Promise<Record<string, ModuleEntry>> {
   const from = resolve(checked(() => checkFields(options, { from: rule.text }, 'option')).from ?? '.')
-  if (!Array.isArray(names)) throw toError(invalid("bundlePackages takes a list of names, such as ['lodash']."))
+  if (!Array.isArray(names)) throw refused("bundlePackages takes a list of names, such as ['lodash'].")
   const unique = [...new Set<string>(names)]
   for (const name of unique) {
     if (typeof name !== 'string' || !PACKAGE_NAME.test(name) || name !== normalizeSpecifier(name))
-      throw toError(invalid(`${quote(name)} is not the name of a package, or of a file in one.`))
+      throw refused(`${quote(name)} is not the name of a package, or of a file in one.`)
     if (resolveBuiltIn(name, '', () => false, true))
-      throw toError(invalid(`${name} is one of the sandbox's own Node modules. Leave it out of the list.`))
+      throw refused(`${name} is one of the sandbox's own Node modules. Leave it out of the list.`)
   }
   if (unique.length === 0) return {}
-  await import('esbuild').catch((error) => {
-    throw toError(invalid(`bundlePackages needs esbuild. Run: npm install esbuild (${describeError(error).message})`))
-  })
   const redirects = await Promise.all(unique.map((name) => redirectsFor(name, from)))
   const { outputFiles } = await bundle(unique, from, new Map(redirects.flat()))
   const cjs = outputFiles.map(({ text }) => text).join('')
