@@ -1,20 +1,12 @@
 // A session in its store, and the lease that each program takes on it. Its name leads to a short head, which names its log.
 // A session that is closed and begun again has another log, so a process that holds the old variables cannot add to it.
-import {
-  addUp,
-  newTotals,
-  readSteps,
-  recordStep,
-  type SessionTotals,
-  type Step,
-  withoutWithdrawn,
-} from './session-steps.ts'
+import { addUp, type NewStep, newTotals, readSteps, recordStep, withoutWithdrawn } from './session-steps.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import { decodeEntry, HEAD_PREFIX, SESSION_PREFIX, type StoredEntry, type StoredRecord } from './store-format.ts'
 import { loadRun } from './store-load.ts'
-import type { MemoryStore } from './store-memory.ts'
-import { type Batch, boundStore, createWriter, END_OF_TIME, LEASE, type Writer } from './store-writer.ts'
-import type { Store } from './types.ts'
+import type { Step } from './store-replay.ts'
+import type { Facilities, RunContext } from './store-run.ts'
+import { type Batch, type BoundStore, boundStore, createWriter, END_OF_TIME, LEASE } from './store-writer.ts'
 
 /** A head outlives its log by one or two days, so that it is seldom written. */
 const DAY_MS = 86_400_000
@@ -28,20 +20,27 @@ interface Head {
 }
 
 /** Where a session's log ends, and what it adds up to there. */
-export type LogPosition = { head: Head; log: string; entryCount: number; totals: SessionTotals }
+export type LogPosition = { head: Head; log: string; entryCount: number; totals: ReturnType<typeof newTotals> }
 
-export const headId = (name: string): string => HEAD_PREFIX + JSON.stringify(name)
-const recordsOf = (entries: StoredEntry[]): StoredRecord[] => entries.flatMap(({ records }) => records)
+/** `followsKnown` says that an isolate with the variables of the known position still has the session's. */
+export type Lease = Awaited<ReturnType<typeof takeLease>>
+
+const recordsOf = (entries: StoredEntry[]): StoredRecord[] =>
+  withoutWithdrawn(entries.flatMap(({ records }) => records))
 const fromNow = (ms: number): number => Math.min(Math.ceil(Date.now() + ms), END_OF_TIME)
 const inUse = (): Fault => fault('CONFLICT', 'The session is in use elsewhere. Try again once that program has ended.')
 const reword = (error: Fault): Fault => (error.code === 'CONFLICT' ? inUse() : error)
 
-/** Its functions reject with a fault. `wallEnd` is on `performance`'s clock. */
-export function openSessionStore(given: Store, name: string, wallEnd: number) {
-  const store = boundStore(given, wallEnd)
-  const id = headId(name)
+const hasSameSteps = (a: LogPosition | undefined, b: LogPosition): boolean =>
+  a?.log === b.log && a.totals.lastStep === b.totals.lastStep && a.totals.dropped === b.totals.dropped
 
-  async function read(from: string): Promise<StoredEntry[]> {
+/** Its functions reject with a fault. `wallEnd` is on `performance`'s clock. */
+export function openSessionStore({ store: given, memoryStore }: Facilities, name: string, wallEnd: number) {
+  const store = boundStore(given, wallEnd)
+  const id = HEAD_PREFIX + JSON.stringify(name)
+
+  async function read(from: string | undefined): Promise<StoredEntry[]> {
+    if (!from) return []
     const stored = await store.read(from)
     try {
       return stored.map((bytes, index) => decodeEntry(from, index, bytes))
@@ -77,130 +76,102 @@ export function openSessionStore(given: Store, name: string, wallEnd: number) {
     )
     const log = head?.log
     if (onlyLog && onlyLog !== log) return
-    const runsInLog = async () =>
-      addUp(newTotals(undefined), recordsOf(log ? await read(log).catch(() => []) : [])).runs
-    for (const each of [...(head?.runs ?? (await runsInLog())), ...(log ? [log] : []), id]) await store.delete(each)
+    const runs = head?.runs ?? addUp(newTotals(undefined), recordsOf(await read(log).catch(() => []))).runs
+    for (const each of [...runs, ...(log ? [log] : []), id]) await store.delete(each)
   }
 
-  /** The session as a stored run found it. One that has since been closed is empty. */
-  async function readBefore(runId: string) {
-    const { log } = await readHead()
-    const all = withoutWithdrawn(recordsOf(log ? await read(log) : []))
+  /** The steps that a stored run found. A session that has since been closed has none. */
+  async function stepsBefore(runId: string): Promise<Step[]> {
+    const all = recordsOf(await read((await readHead()).log))
     const indexOf = (type: 'step' | 'suspended') =>
       all.findLastIndex((each) => each.type === type && each.runId === runId)
-    const records = all.slice(0, Math.max(indexOf('step') === -1 ? indexOf('suspended') : indexOf('step'), 0))
-    return { position: { totals: addUp(newTotals(undefined), records) }, readSteps: async () => readSteps(records) }
+    return readSteps(all.slice(0, Math.max(indexOf('step') === -1 ? indexOf('suspended') : indexOf('step'), 0)))
   }
 
-  return { store, read, readHead, readBefore, writeHead, clear }
+  return { store, memoryStore, id, read, readHead, writeHead, stepsBefore, clear }
 }
 
-interface LeaseOptions {
-  sessionStore: ReturnType<typeof openSessionStore>
-  /** Where this process left the log, which spares it a read if nobody else has written since. */
-  known: LogPosition | undefined
-  keepFor: number
-  /** The run that is being resumed, if one is. */
-  resuming: string | undefined
-  onLost: (fault: Fault) => void
-  /** The store, if it is the memory store, where no other process needs to hear of a lease. */
-  memoryStore: MemoryStore | undefined
-  /** Why the memory store has evicted the session, if it has. */
-  whyEvicted: () => string | undefined
-}
+/**
+ * Gives one program its hold on the session, which no other process can advance meanwhile. `known` is where this
+ * process left the log, which spares it a read if nobody else has written since. It and its functions reject with a fault.
+ */
+export async function takeLease(
+  { store, memoryStore, id, read, readHead, writeHead, clear }: ReturnType<typeof openSessionStore>,
+  { runId, grant, past }: RunContext,
+  known: LogPosition | undefined,
+  onLost: (fault: Fault) => void,
+) {
+  const resuming = past && runId
+  // So that no other program runs before a named one has ended, even if its process dies.
+  const opening: StoredRecord[] = grant.runId && !past ? [{ type: 'suspended', runId, named: true }] : []
 
-/** One program's hold on its session, which no other process can advance meanwhile. Its functions reject with a fault. */
-export interface Lease {
-  position: LogPosition
-  readSteps: () => Promise<Step[]>
-  /** Stores the batch and gives up the lease. If that fails, it goes on trying to store `recordsOnFailure` after it. */
-  commit: (batch: Batch, recordsOnFailure?: StoredRecord[]) => Promise<LogPosition>
-  /** Deletes the session. */
-  discard: () => Promise<void>
-}
-
-/** Rejects with a fault. */
-export async function takeLease(options: LeaseOptions): Promise<Lease> {
-  const { sessionStore, known, keepFor, resuming, onLost, memoryStore, whyEvicted } = options
-
-  /** Gives nothing if the log has moved on from there. `records` are the log's, if they have been read. */
-  async function claim(at: LogPosition, records?: StoredRecord[]): Promise<Lease | undefined> {
-    const emptyBatch = (): Batch => ({ records: [], dropped: at.totals.dropped })
-    const writer = createWriter(sessionStore.store, at.log, keepFor, at.entryCount, emptyBatch)
+  /** Stores `settled` as it claims the log, and gives nothing if that has moved on. `seen` are its records, if read. */
+  async function claim(at: LogPosition, settled?: NewStep, seen?: StoredRecord[]) {
+    const { log } = at
+    const unsent = [...(settled?.records ?? []), ...opening]
+    const totals = addUp({ ...at.totals, dropped: settled?.dropped ?? at.totals.dropped }, unsent)
+    const nextBatch = (): Batch => ({ records: unsent.splice(0), dropped: totals.dropped })
+    const writer = createWriter(store, log, grant.keepFor, at.entryCount, nextBatch)
+    let head: Head
     try {
-      if (!memoryStore?.touch(at.log, at.entryCount, Date.now() + LEASE)) await writer.flush()
-      const head = await sessionStore.writeHead(at, keepFor)
-      return hold({ ...at, head, entryCount: writer.entryCount() }, writer, records)
+      // With the memory store, no other process needs to hear of a lease.
+      if (!memoryStore?.touch(log, at.entryCount, Date.now() + LEASE) || unsent.length > 0) await writer.flush()
+      head = await writeHead({ ...at, totals }, grant.keepFor)
     } catch (error) {
       if ((error as Fault).code === 'CONFLICT' && writer.entryCount() === at.entryCount) return undefined
-      await writer.release(emptyBatch())
+      await writer.release(nextBatch())
       throw reword(error as Fault)
     }
-  }
-
-  function hold(position: LogPosition, writer: Writer, records: StoredRecord[] | undefined): Lease {
-    const { log, totals } = position
     writer.keepRenewing((error) => onLost(reword(error)))
 
-    async function release(error: Fault, onFailure: StoredRecord[] = [], dropped = totals.dropped): Promise<never> {
-      if (error.code !== 'CONFLICT') await writer.release({ records: onFailure, dropped })
+    async function release(error: Fault, batch = nextBatch()): Promise<never> {
+      if (error.code !== 'CONFLICT') await writer.release(batch)
       throw reword(error)
     }
 
     return {
-      position,
-      async readSteps() {
-        const all = records ?? withoutWithdrawn(recordsOf(await sessionStore.read(log)))
+      position: { head, log, entryCount: writer.entryCount(), totals },
+      async readSteps(): Promise<Step[]> {
+        const all = seen ?? recordsOf(await read(log))
         // The isolate keeps this lease from being collected.
-        records = undefined
+        seen = undefined
         return readSteps(all)
       },
-      async commit({ records: added, dropped = totals.dropped }, recordsOnFailure) {
-        writer.stopRenewing()
+      /** Stores the batch and gives up the lease. If that fails and it `withdraws`, it goes on trying to say so. */
+      async commit({ records, dropped = totals.dropped }: Batch, withdraws: boolean): Promise<LogPosition> {
         // With nothing to store, the lease can be given up in the background.
-        if (added.length === 0 && dropped === totals.dropped) writer.stopRetrying()
-        await writer
-          .finish({ records: added, dropped })
-          .catch((error) => release(error, recordsOnFailure, recordsOnFailure ? totals.dropped : dropped))
-        const next = { ...position, entryCount: writer.entryCount(), totals: addUp({ ...totals, dropped }, added) }
+        writer.close({ retry: records.length > 0 || dropped !== totals.dropped })
+        const onFailure: Batch = withdraws
+          ? { records: [{ type: 'withdrawn', runId }], dropped: totals.dropped }
+          : { records: [], dropped }
+        await writer.finish({ records, dropped }).catch((error) => release(error, onFailure))
+        const next = { head, log, entryCount: writer.entryCount(), totals: addUp({ ...totals, dropped }, records) }
+        // The session then lasts as long as its isolate, and is reported lost after that.
+        if (!next.totals.suspended) memoryStore?.evictable(log, id)
         if (next.totals.runs === totals.runs) return next
         // The suspension stands even if the head misses its run: the next lease adds it, and else the run expires.
-        return { ...next, head: await sessionStore.writeHead(next, keepFor).catch(() => next.head) }
+        return { ...next, head: await writeHead(next, grant.keepFor).catch(() => head) }
       },
-      discard() {
-        writer.stopRenewing()
-        return sessionStore.clear(log).catch(release)
+      /** Deletes the session. */
+      discard(): Promise<void> {
+        writer.close({ retry: false })
+        return clear(log).catch(release)
       },
     }
-  }
-
-  /** A run's outcome is stored before its session hears of it, and the process may have died in between. */
-  async function settleRun(at: LogPosition, runId: string): Promise<Lease | undefined> {
-    const stored = await sessionStore.store.read(runId)
-    const run = stored.length > 0 ? loadRun(runId, stored) : undefined
-    if (run && !run.outcome && !run.dropped) {
-      const advice = 'Resume it, cancel it, or close the session.'
-      throw fault('CONFLICT', `The session has a suspended run, ${runId}, which waits for decisions. ${advice}`)
-    }
-    const kept = run?.outcome?.state === 'kept' && run
-    const step = kept ? recordStep(at.totals, runId, kept) : undefined
-    const records: StoredRecord[] = [...(step?.records ?? []), { type: 'settled', runId }]
-    const settled = await (await claim(at))?.commit({ records, dropped: step?.dropped })
-    return settled && claim(settled)
   }
 
   // A log that has been closed or advanced refuses the claim, so the head need not be read first.
   const quick = known && known.totals.suspended === resuming && (await claim(known))
-  if (quick) return quick
+  if (quick) return { ...quick, followsKnown: true }
 
-  const head = await sessionStore.readHead()
-  const read = head.log ? await sessionStore.read(head.log) : []
+  const head = await readHead()
+  const found = await read(head.log)
   // Asked after the reads, since another session may evict this one while they are awaited.
-  const evicted = whyEvicted()
-  const entries = evicted ? [] : read
+  const evicted = memoryStore?.whyEvicted(id)
+  const entries = evicted ? [] : found
   const last = entries.at(-1)
   if (last && last.lease > Date.now()) throw inUse()
-  const records = withoutWithdrawn(recordsOf(entries))
+  const records = recordsOf(entries)
   const totals = addUp(newTotals(evicted ?? last?.dropped), records)
   if (resuming && totals.suspended !== resuming) {
     if (records.some((record) => record.type === 'settled' && record.runId === resuming)) throw inUse()
@@ -208,6 +179,20 @@ export async function takeLease(options: LeaseOptions): Promise<Lease> {
   }
   const log = (last && head.log) || `${SESSION_PREFIX}log:${crypto.randomUUID()}`
   const at = { head: evicted ? { entryCount: 0, until: 0 } : head, log, entryCount: entries.length, totals }
-  const lease = await (totals.suspended && !resuming ? settleRun(at, totals.suspended) : claim(at, records))
-  return lease ?? Promise.reject(inUse())
+  const settled = totals.suspended && !resuming ? await settleRun(store, at, totals.suspended) : undefined
+  const lease = await claim(at, settled, [...records, ...(settled?.records ?? [])])
+  if (!lease) throw inUse()
+  // Eviction takes a session's log and leaves its isolate, and the new log says so from now on.
+  return { ...lease, followsKnown: Boolean(evicted) || hasSameSteps(known, lease.position) }
+}
+
+/** What the log lacks of a run that held it. Its outcome is stored first, and the process may have died in between. */
+async function settleRun(store: BoundStore, { totals }: LogPosition, runId: string): Promise<NewStep> {
+  const run = await loadRun(store, runId)
+  if (run && !run.outcome && !run.dropped) {
+    const advice = 'Resume it, cancel it, or close the session.'
+    throw fault('CONFLICT', `The session has a suspended run, ${runId}, which waits for decisions. ${advice}`)
+  }
+  const step = run?.outcome?.state === 'kept' ? recordStep(totals, runId, run) : { records: [] }
+  return { ...step, records: [...step.records, { type: 'settled', runId }] }
 }

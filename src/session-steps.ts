@@ -1,8 +1,10 @@
 // A session's journal: the programs that it has kept, called steps, each with the records of its own run.
 import { pastLimit } from './journal-budget.ts'
 import { sizeOf } from './journal-format.ts'
-import type { ModuleSpec, RunRequest } from './shared-protocol.ts'
-import type { ProgramRecord, StepRecord, StoredRecord } from './store-format.ts'
+import type { ModuleSpec } from './shared-protocol.ts'
+import type { StepRecord, StoredRecord } from './store-format.ts'
+import type { StoredRun } from './store-load.ts'
+import type { Step } from './store-replay.ts'
 
 /** A session's programs may compute for this long in all, or for their longest `timeout`, and still be rebuilt. */
 const WORK_LIMIT_MS = 60_000
@@ -28,14 +30,7 @@ export interface SessionTotals {
 }
 
 /** All that a run's journal held at its end. */
-export interface Transcript {
-  program: ProgramRecord
-  modules: ModuleSpec[]
-  records: StoredRecord[]
-  dropped: string | undefined
-}
-
-export type Step = { request: Omit<RunRequest, 'timeout'>; records: StoredRecord[] }
+type Transcript = Pick<StoredRun, 'program' | 'modules' | 'records' | 'dropped'>
 
 export const newTotals = (dropped: string | undefined): SessionTotals => ({
   sizeBytes: 0,
@@ -113,17 +108,14 @@ export function recordStep(totals: SessionTotals, runId: string, run: Transcript
   if (workedMs > workLimitMs)
     return { records: [], dropped: `its programs computed for more than the ${workLimitMs} ms that may be repeated` }
 
-  const nears = (before: number, after: number, limit: number, what: string): string[] =>
-    before <= NEAR * limit && after > NEAR * limit ? [`${Math.floor((100 * after) / limit)}% of ${what}`] : []
-  const used = [
-    ...nears(
-      totals.sizeBytes,
-      sizeBytes,
-      journalLimit,
-      `its journalLimit of ${journalLimit} bytes of code and answers`,
-    ),
-    ...nears(totals.workedMs, workedMs, workLimitMs, `the ${workLimitMs} ms of computing that a rebuild may repeat`),
-  ].join(' and ')
+  const bounds = [
+    [totals.sizeBytes, sizeBytes, journalLimit, `its journalLimit of ${journalLimit} bytes of code and answers`],
+    [totals.workedMs, workedMs, workLimitMs, `the ${workLimitMs} ms of computing that a rebuild may repeat`],
+  ] as const
+  const used = bounds
+    .filter(([before, after, limit]) => before <= NEAR * limit && after > NEAR * limit)
+    .map(([, after, limit, what]) => `${Math.floor((100 * after) / limit)}% of ${what}`)
+    .join(' and ')
   return used ? { records, warning: `This session has used ${used}. Past that, ${AT_RISK}` } : { records }
 }
 

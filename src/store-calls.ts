@@ -1,9 +1,10 @@
 // What a stored call was, and what became of it. A store holds no arguments, only a key by which equal calls are known.
 import { checkShape, failedReply, thrownReply } from './call-payload.ts'
-import { digestOf } from './journal-format.ts'
+import { callIdOf, digestOf } from './journal-format.ts'
 import type { Grant } from './options-read.ts'
 import { isRecord } from './options-rules.ts'
 import { endpointOf } from './outbound-grant.ts'
+import { notify } from './run-observe.ts'
 import type { RequestWire } from './shared-bridge.ts'
 import { decode } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
@@ -30,14 +31,17 @@ const NEVER_SENT: unknown[] = [
 export const labelOf = ({ provider, tool }: { provider: string; tool: string }): string =>
   provider ? `${provider}.${tool}` : 'fetch'
 
-/** Decoding takes over a packet's bytes, which its journal or its tool still needs. */
-export const decodeCopy = ({ text, bytes }: Packet): unknown => decode({ text, bytes: bytes?.slice(0) })
+export const listNames = (names: (string | number)[], most: number): string =>
+  names.slice(0, most).join(', ') + (names.length > most ? ' and more' : '')
 
-/** What the program sent, or nothing if that cannot be read. */
-function readSent(message: CallMessage, limit: number): unknown {
+/** Decoding takes over a packet's bytes, which its journal or its tool still needs. */
+const decodeCopy = ({ text, bytes }: Packet): unknown => decode({ text, bytes: bytes?.slice(0) })
+
+/** The packet's value, or nothing if that cannot be read. Only what a program sent has a `limit` still to meet. */
+function peek(packet: Packet, limit?: number): unknown {
   try {
-    checkShape(message.text, 'The call', limit)
-    return decodeCopy(message)
+    if (limit) checkShape(packet.text, 'The call', limit)
+    return decodeCopy(packet)
   } catch {
     return undefined
   }
@@ -45,7 +49,7 @@ function readSent(message: CallMessage, limit: number): unknown {
 
 /** As `approve` gets them, but before validation. Those of a fetch are its method and its URL. */
 export function argsOf(message: CallMessage, guest: { providers: ProviderSpec[]; payloadLimit: number }): unknown[] {
-  const sent = readSent(message, guest.payloadLimit)
+  const sent = peek(message, guest.payloadLimit)
   if (message.kind === 'fetch') {
     const { method, url } = Object(sent) as RequestWire
     return [method, url]
@@ -99,12 +103,8 @@ export function nameCall(message: CallMessage, grant: Grant): CallName {
 export function errorOf(reply: Reply): ErrorInfo | undefined {
   if (reply.form === 'thrown') return JSON.parse(reply.text)
   if (reply.form !== 'envelope' || !reply.text.includes('"error"')) return undefined
-  try {
-    const { error } = decodeCopy(reply) as { error?: unknown }
-    return error === undefined ? undefined : describeError(error)
-  } catch {
-    return undefined
-  }
+  const { error } = Object(peek(reply))
+  return error === undefined ? undefined : describeError(error)
 }
 
 /** A call that failed in a way that may still have had its effect counts as unknown. */
@@ -120,5 +120,21 @@ export function statusAfter(reply: Reply, harmless: boolean | undefined): 'done'
 export const statusOf = ({ reply, started, name }: StoredCall): InspectedCall['status'] =>
   reply ? statusAfter(reply, name?.harmless) : started ? 'unknown' : 'pending'
 
-export const replyWithError = ({ kind }: CallMessage, error: ErrorInfo): Reply =>
-  (kind === 'tool' ? failedReply : thrownReply)(error)
+/** Answers a call that may have had its effect, without making it again. `origin` is the id under which it was made. */
+export function unknownReply(run: { runId: string; grant: Grant }, message: CallMessage, why: string, origin?: string) {
+  const { runId, grant } = run
+  const { kind, provider, tool } = message
+  const callId = callIdOf(runId, message.call)
+  const what = kind === 'tool' ? `The call to ${provider}.${tool}` : `This ${kind}`
+  const error = `${what} was started, but ${why}. It may have had its effect, and was not made again.`
+  const event = { runId, callId, provider, tool, needsApproval: false, durationMs: 0, error }
+  if (kind === 'tool') notify(grant.layers, 'onToolCall', { ...event, args: argsOf(message, grant.request.guest) })
+  return (kind === 'tool' ? failedReply : thrownReply)({
+    name: OUTCOME_UNKNOWN,
+    message: error,
+    callId: origin ?? callId,
+  })
+}
+
+/** A dispatch may have answered outside its envelope, which gives nothing. */
+export const resultOf = (reply: Reply): unknown => (reply.form === 'value' ? peek(reply) : Object(peek(reply)).result)

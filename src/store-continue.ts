@@ -1,15 +1,16 @@
 // `continues`: a new program is given the answers of a run that has ended, so that it repeats none of that run's calls.
 import { deny, judgeCall, type StoredDecision } from './call-approval.ts'
 import { thrownReply } from './call-payload.ts'
+import type { CallHooks } from './call-router.ts'
 import { callIdOf } from './journal-format.ts'
 import type { Program } from './run-program.ts'
 import type { CallMessage, TurnMessage } from './shared-protocol.ts'
-import { argsOf, isGranted, labelOf, statusOf } from './store-calls.ts'
+import { argsOf, isGranted, labelOf, statusOf, unknownReply } from './store-calls.ts'
 import type { CallName, InheritedRecord } from './store-format.ts'
 import type { StoredCall } from './store-load.ts'
-import type { Grant } from './store-options.ts'
-import type { Suspension } from './store-suspend.ts'
-import type { ToolCall } from './types.ts'
+import type { RunContext } from './store-run.ts'
+
+const FETCH_ABORTED = { name: 'AbortError', message: 'The fetch was aborted.', code: 'ABORT_ERR' }
 
 const mayHaveRun = (record: InheritedRecord | undefined): boolean => record !== undefined && record.status !== 'failed'
 
@@ -75,22 +76,22 @@ export function inheritFrom(runId: string, inherited: InheritedRecord[], calls: 
   return [...inherited.filter((record) => !retried.has(record)), ...own]
 }
 
-interface Options {
-  runId: string
-  grant: Grant
-  inherited: InheritedRecord[]
-  program: () => Program
-  suspension: Suspension
-  answerUnknown: (message: CallMessage, why: string, callId: string) => void
-}
-
 /** Stands between a program's calls and its turn, which never hears of those that are answered here. */
-export function continueRun({ runId, grant, inherited, program, suspension, answerUnknown }: Options) {
+export function continueRun(
+  context: RunContext,
+  { turn, reply }: Program,
+  { hold, awaitDecision }: Pick<CallHooks, 'awaitDecision'> & { hold: (number: number) => void },
+) {
+  const { runId, grant, past, inherited } = context
   const matcher = createMatcher(inherited)
   const known = new Map<number, { name: CallName; match: InheritedRecord | undefined }>()
   /** Possible repeats. Each waits until the program has made every call that could clear it. */
   const deferred = new Map<number, { message: CallMessage; name: CallName }>()
   const doubted = new Map<number, { message: CallMessage; reason: string }>()
+
+  /** Must hear of each call in the order the program made them, also of those before a resume. */
+  const noteCall = (number: number, name: CallName): void => void known.set(number, { name, match: matcher.take(name) })
+  for (const { number, name } of past?.calls.values() ?? []) if (name) noteCall(number, name)
 
   function isRepeatable({ provider, tool }: CallMessage): boolean {
     const { annotations, unguarded } = grant.providers.get(provider)?.tools?.get(tool) ?? {}
@@ -99,7 +100,6 @@ export function continueRun({ runId, grant, inherited, program, suspension, answ
 
   /** Lets through the deferred calls that are now clear, or with `all`, the rest too. Returns whether there were any. */
   function release(all: boolean): boolean {
-    const { turn } = program()
     const before = deferred.size
     for (const [number, { message, name }] of deferred) {
       const reason = matcher.doubt(name)
@@ -114,32 +114,27 @@ export function continueRun({ runId, grant, inherited, program, suspension, answ
   }
 
   function receiveCall(message: CallMessage): void {
-    const { turn, reply } = program()
     const { name, match } = known.get(message.call) ?? {}
     known.delete(message.call)
     if (!name || !isGranted(message, grant)) turn.receive(message)
     else if (match?.status === 'done') reply(message.call, match)
     else if (match?.status === 'unknown')
-      answerUnknown(message, 'an earlier run never learnt its outcome', match.callId)
+      reply(message.call, unknownReply(context, message, 'an earlier run never learnt its outcome', match.callId))
     else if (isRepeatable(message) || !matcher.doubt(name, match)) turn.receive(message)
     else {
       deferred.set(message.call, { message, name })
-      suspension.hold(message.call)
+      hold(message.call)
     }
     if (name && mayHaveRun(match) && !matcher.hasUnmatched(name)) release(false)
   }
 
   return {
-    /** Must hear of each call in the order the program made them, also of those before a resume. */
-    match: (number: number, name: CallName): void => void known.set(number, { name, match: matcher.take(name) }),
+    noteCall,
     receive(message: TurnMessage): void {
       if (message.type === 'call') receiveCall(message)
       else if (message.type === 'cancel' && deferred.delete(message.call))
-        program().reply(
-          message.call,
-          thrownReply({ name: 'AbortError', message: 'The fetch was aborted.', code: 'ABORT_ERR' }),
-        )
-      else program().turn.receive(message)
+        reply(message.call, thrownReply(FETCH_ABORTED))
+      else turn.receive(message)
     },
     releaseAll: (): boolean => release(true),
     reasonFor: (number: number): string | undefined => doubted.get(number)?.reason,
@@ -148,18 +143,11 @@ export function continueRun({ runId, grant, inherited, program, suspension, answ
       const { message } = doubted.get(number) ?? {}
       if (message?.kind !== 'fetch') return
       const args = argsOf(message, grant.request.guest)
-      const call: ToolCall = {
-        runId,
-        callId: callIdOf(runId, number),
-        provider: '',
-        tool: 'fetch',
-        args,
-        needsApproval: true,
-      }
+      const call = { runId, callId: callIdOf(runId, number), provider: '', tool: 'fetch', args, needsApproval: true }
       const verdict = await judgeCall(grant.layers, call, undefined, stored)
       if (typeof verdict === 'object') throw verdict.denial
       if (verdict === 'run') return
-      const reason = grant.cannotWait ?? (await new Promise((refuse) => suspension.awaitDecision(number, call, refuse)))
+      const reason = grant.cannotWait ?? (await new Promise((refuse) => awaitDecision(number, call, refuse)))
       throw deny(call, { deny: reason }).denial
     },
   }

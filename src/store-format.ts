@@ -2,6 +2,7 @@
 //
 //   'isolet' | version (2 bytes) | SHA-256 (32) | length of the JSON (4) | the JSON | its records' bytes, in order
 import type { JournalRecord, Mark } from './journal-format.ts'
+import { decode } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
 import type { GuestSettings, ModuleKind, Reply } from './shared-protocol.ts'
@@ -52,7 +53,7 @@ export interface StepRecord {
 }
 
 /** The packet is the result, or with `withFiles` it is `{ result, files }`. */
-export type OutcomeRecord = {
+type OutcomeRecord = {
   type: 'outcome'
   rest: Omit<ExecuteResult, 'result' | 'files'>
   withFiles?: true
@@ -64,6 +65,9 @@ export const outcomeRecord = ({ result, files, ...rest }: ExecuteResult): Outcom
   ...encode(files ? { result, files } : result, { what: 'The result', limit: Infinity, wrapped: true }),
   ...(files && { withFiles: true }),
 })
+
+export const readOutcome = (record: OutcomeRecord): ExecuteResult =>
+  ({ ...(record.withFiles ? (decode(record) as object) : { result: decode(record) }), ...record.rest }) as ExecuteResult
 
 /** A record's meaning can never change, since stores hold records that earlier releases wrote. */
 export type StoredRecord =

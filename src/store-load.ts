@@ -1,19 +1,18 @@
-// What a run's stored entries say of it.
-
-import type { Mark } from './journal-format.ts'
-import { decode } from './shared-codec-decode.ts'
+// What a run's stored entries say of it, to a resume and to `inspect`.
+import { callIdOf, type Mark } from './journal-format.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
-import type { ModuleSpec, Reply } from './shared-protocol.ts'
+import type { CallMessage, ModuleSpec, Reply } from './shared-protocol.ts'
+import { argsOf, errorOf, type InspectedCall, type InspectedRun, resultOf, statusOf } from './store-calls.ts'
 import {
   type CallName,
   decodeEntry,
-  type InheritedRecord,
-  type OutcomeRecord,
-  type ProgramRecord,
+  readOutcome,
+  SESSION_PREFIX,
   type StoredEntry,
   type StoredRecord,
 } from './store-format.ts'
-import type { ExecuteResult, LogLine } from './types.ts'
+import type { BoundStore } from './store-writer.ts'
+import type { Decision, LogLine } from './types.ts'
 
 export interface StoredCall {
   number: number
@@ -25,24 +24,12 @@ export interface StoredCall {
   /** It may have had its effect. Absent where that was not noted, as before the first suspension of a run with no name. */
   started?: boolean
   reply?: Reply
+  /** What the present resume brings for it, which is not stored: a decision, or the reply that `{ result }` gives. */
+  decision?: Decision
+  result?: Reply & { isResponse: boolean }
 }
 
-export interface StoredRun {
-  entryCount: number
-  last: StoredEntry & { mark: Mark }
-  /** Why its journal is not whole, if it is not. */
-  dropped: string | undefined
-  records: StoredRecord[]
-  program: ProgramRecord
-  modules: ModuleSpec[]
-  logs: LogLine[]
-  /** By number, in the order the program made them. */
-  calls: Map<number, StoredCall>
-  inherited: InheritedRecord[]
-  outcome: ExecuteResult | undefined
-  /** The writer of the outcome. */
-  endedBy: string | undefined
-}
+export type StoredRun = ReturnType<typeof readRun>
 
 export function notFound(runId: string): Fault {
   const advice = 'It may have expired, or be in another store.'
@@ -52,10 +39,25 @@ export function notFound(runId: string): Fault {
 export const replayFailed = (why: string): Fault =>
   fault('REPLAY_FAILED', `The run cannot be resumed: ${why}. Nothing ran, and its journal is untouched.`)
 
-const readOutcome = (record: OutcomeRecord): ExecuteResult =>
-  ({ ...(record.withFiles ? (decode(record) as object) : { result: decode(record) }), ...record.rest }) as ExecuteResult
+/** By number, in the order the program made them. Only a run that `continues` holds calls that wait for no decision. */
+function readCalls(records: StoredRecord[], continues: boolean): Map<number, StoredCall> {
+  const calls = new Map<number, StoredCall>()
+  for (const record of records.filter((each) => 'call' in each)) {
+    const call = calls.get(record.call)
+    if (record.type === 'call') calls.set(record.call, { number: record.call })
+    else if (!call || call.reply) continue
+    else if (record.type === 'key') {
+      const { type, call: _, ...name } = record
+      call.name = name
+    } else if (record.type === 'waits') call.waits = true
+    else if (record.type !== 'reply') call.started = record.type === 'started'
+    else if (record.form !== 'held') call.reply = record
+    else Object.assign(call, { held: true, waits: call.waits ?? !continues })
+  }
+  return calls
+}
 
-function readRun(runId: string, stored: Uint8Array[]): StoredRun {
+function readRun(runId: string, stored: Uint8Array[]) {
   const all = stored.map((bytes, index) => decodeEntry(runId, index, bytes))
   // A cancel may append an outcome after another, and the first one counts.
   const ending = all.findIndex(({ records }) => records.some(({ type }) => type === 'outcome'))
@@ -63,46 +65,70 @@ function readRun(runId: string, stored: Uint8Array[]): StoredRun {
   const records = entries.flatMap((entry) => entry.records)
   const program = records.find((record) => record.type === 'program')
   if (!program) throw new Error('its journal holds no program')
-  const run: StoredRun = {
+  const outcome = records.find((record) => record.type === 'outcome')
+  const inherited = records.filter((record) => record.type === 'inherited')
+  return {
     entryCount: all.length,
-    last: entries.at(-1) as StoredRun['last'],
+    last: entries.at(-1) as StoredEntry & { mark: Mark },
+    /** Why its journal is not whole, if it is not. */
     dropped: entries.find(({ dropped }) => dropped)?.dropped,
     records,
     program,
-    modules: [],
-    logs: [],
-    calls: new Map(),
-    inherited: [],
-    outcome: undefined,
+    modules: records.flatMap((each): ModuleSpec[] =>
+      each.type === 'module' ? [[each.name, each.kind, each.text]] : [],
+    ),
+    logs: records.flatMap((each) => (each.type === 'log' ? { level: each.level, text: each.text } : [])),
+    calls: readCalls(records, inherited.length > 0),
+    inherited,
+    outcome: outcome && readOutcome(outcome),
+    /** The writer of the outcome. */
     endedBy: entries[ending]?.writer,
   }
-  for (const record of records) {
-    if (record.type === 'module') run.modules.push([record.name, record.kind, record.text])
-    else if (record.type === 'log') run.logs.push({ level: record.level, text: record.text })
-    else if (record.type === 'outcome') run.outcome = readOutcome(record)
-    else if (record.type === 'inherited') run.inherited.push(record)
-    else if (record.type === 'call') run.calls.set(record.call, { number: record.call })
-    else if ('call' in record) {
-      const call = run.calls.get(record.call)
-      if (!call || call.reply) continue
-      if (record.type === 'key') {
-        const { type, call: _, ...name } = record
-        call.name = name
-      } else if (record.type === 'waits') call.waits = true
-      else if (record.type !== 'reply') call.started = record.type === 'started'
-      else if (record.form !== 'held') call.reply = record
-      else Object.assign(call, { held: true, waits: call.waits ?? run.inherited.length === 0 })
-    }
-  }
-  return run
 }
 
-/** Throws a fault if there is no such run, or its entries cannot be trusted. */
-export function loadRun(runId: string, stored: Uint8Array[]): StoredRun {
-  if (stored.length === 0) throw notFound(runId)
+/** Gives nothing if there is no such run. Rejects with a fault, also if its entries cannot be trusted. */
+export async function loadRun(store: BoundStore, runId: string): Promise<StoredRun | undefined> {
+  const stored = runId.startsWith(SESSION_PREFIX) ? [] : await store.read(runId)
   try {
-    return readRun(runId, stored)
+    return stored.length > 0 ? readRun(runId, stored) : undefined
   } catch (error) {
     throw replayFailed(describeError(error).message)
+  }
+}
+
+function statusOfRun({ outcome, last, calls, dropped }: StoredRun): InspectedRun['status'] {
+  if (outcome) return 'ended'
+  if (last.lease > Date.now()) return 'running'
+  const open = [...calls.values()].filter(({ reply }) => !reply)
+  const waits = open.length > 0 && open.every(({ held, started }) => held && !started)
+  return waits && last.lease === 0 && !dropped ? 'suspended' : 'interrupted'
+}
+
+/** `messages` are the calls that a replay has recovered, by number. */
+export function describeRun(runId: string, run: StoredRun, messages: Map<number, CallMessage>): InspectedRun {
+  const { program, outcome, dropped } = run
+
+  function describeCall(call: StoredCall): InspectedCall {
+    const message = messages.get(call.number)
+    const { provider, tool } = call.name ?? message ?? {}
+    const status = statusOf(call)
+    const error = call.reply && errorOf(call.reply)
+    return {
+      callId: callIdOf(runId, call.number),
+      ...(provider ? { provider, tool: tool as string } : provider === '' && { tool: 'fetch' }),
+      ...(message && { args: argsOf(message, program.guest) }),
+      status,
+      ...(status === 'done' && { result: resultOf(call.reply as Reply) }),
+      ...(error && { error: error.message }),
+    }
+  }
+
+  const incomplete: LogLine = { level: 'warn', text: `The run's later calls were not recorded, because ${dropped}.` }
+  return {
+    status: statusOfRun(run),
+    code: program.text,
+    calls: [...run.calls.values()].map(describeCall),
+    logs: [...(outcome?.logs ?? run.logs), ...(dropped ? [incomplete] : [])],
+    ...(outcome && { outcome }),
   }
 }

@@ -9,15 +9,18 @@ const LEAST_BYTES = 1024 * 1024
 /** The share of the budget that suspended runs cannot take. Half of it is for sessions, and half for runs under way. */
 const RESERVE = 1 / 16
 
-/** In order of eviction: a run that has ended, and a session that is idle. */
-type Rank = 'ended' | 'idle'
-
 export type MemoryStore = ReturnType<typeof createMemoryStore>
+
+const markerOf = (head: string): string =>
+  process.getBuiltinModule('node:crypto').hash('sha256', head, 'buffer').toString('latin1', 0, 12)
 
 export function createMemoryStore(budget: Budget) {
   const kept = new Map<string, { entries: Uint8Array[]; size: number; expiresAt: number }>()
-  /** Oldest first. */
-  const queues: Record<Rank, Map<string, () => void>> = { ended: new Map(), idle: new Map() }
+  /** What may be evicted, in this order and oldest first. A session's log is given with its head. */
+  const ended = new Map<string, string | undefined>()
+  const idle = new Map<string, string | undefined>()
+  /** Each evicted session leaves a short hash of its head's id, until it would have expired. */
+  const markers = new Map<string, number>()
   // Left to fill the whole budget, idle sessions would cost every plain run its journal.
   const room = budget.capacity - budget.sandboxLimit || LEAST_BYTES
   const reserve = budget.capacity * RESERVE
@@ -30,8 +33,10 @@ export function createMemoryStore(budget: Budget) {
   /** A session's head does not count, since it goes with its log. */
   const weightOf = (id: string): number => (id.startsWith(HEAD_PREFIX) ? 0 : (kept.get(id)?.size ?? 0))
 
+  /** The id is in use again. */
   function pin(id: string): void {
-    if (queues.ended.delete(id) || queues.idle.delete(id)) waitingSize += weightOf(id)
+    if (markers.size > 0 && id.startsWith(HEAD_PREFIX)) markers.delete(markerOf(id))
+    if (ended.delete(id) || idle.delete(id)) waitingSize += weightOf(id)
   }
 
   function forget(id: string): void {
@@ -58,12 +63,21 @@ export function createMemoryStore(budget: Budget) {
     const before = kept.size
     sweep()
     if (kept.size < before) return true
-    const [oldest] = queues.ended.size > 0 || !sessionsToo ? queues.ended : queues.idle
+    const [oldest] = ended.size > 0 || !sessionsToo ? ended : idle
     if (!oldest) return false
-    const [id, onEvict] = oldest
+    const [id, head] = oldest
+    if (head) markEvicted(head, kept.get(id)?.expiresAt ?? 0)
     forget(id)
-    onEvict()
     return true
+  }
+
+  function markEvicted(head: string, expiresAt: number): void {
+    for (const [marker, until] of markers) {
+      if (until > Date.now()) break
+      markers.delete(marker)
+    }
+    forget(head)
+    markers.set(markerOf(head), expiresAt)
   }
 
   const sizeAllowed = (): number => Math.max(room, waitingSize + reserve / 2)
@@ -104,14 +118,18 @@ export function createMemoryStore(budget: Budget) {
       pin(id)
       return true
     },
-    /** Until its next append, the id may be deleted to make room. `onEvict` is called after that. */
-    evictable(id: string, rank: Rank, onEvict: () => void = () => {}): void {
+    /** Until its next append, the id may be deleted to make room. A session's log takes its `head` with it. */
+    evictable(id: string, head?: string): void {
       if (!kept.has(id)) return
       pin(id)
       waitingSize -= weightOf(id)
       // What would not fit even alone goes early, or it would take every older session with it.
-      queues[waitingSize + weightOf(id) > sizeAllowed() ? 'ended' : rank].set(id, onEvict)
+      const queue = head && waitingSize + weightOf(id) <= sizeAllowed() ? idle : ended
+      queue.set(id, head)
     },
+    /** Says why the session with this head was evicted, if it was and has not been written or deleted since. */
+    whyEvicted: (head: string): string | undefined =>
+      markers.size > 0 && (markers.get(markerOf(head)) ?? 0) > Date.now() ? budget.whyFull : undefined,
     /** Whether a run may wait here with so many more bytes. */
     hasRoomToSuspend(bytes: number): boolean {
       sweep()

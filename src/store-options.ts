@@ -23,6 +23,8 @@ export interface Grant extends core.Grant {
   /** The name that `execute` was given. A resume has none. */
   runId: string | undefined
   continues: string | undefined
+  /** By `callId`. Only a resume has them. */
+  decisions?: Map<string, GivenDecision>
 }
 
 export type GivenDecision = NonNullable<ResumeRequest['decisions']>[string]
@@ -74,11 +76,6 @@ export function readExecuteRequest(settings: Settings, asked: ExecuteRequest): G
   return Object.assign(grant, { session, keepFor, runId, continues })
 }
 
-export function readSessionName(session: string): string {
-  if (typeof session !== 'string') throw invalid("closeSession takes the session's name, as a string.")
-  return session
-}
-
 export function readRunId(runId: string, method: string): string {
   if (runId === undefined) throw invalid(`${method} takes a runId.`)
   return checkFields({ runId }, { runId: RUN_ID }, 'argument').runId
@@ -91,14 +88,6 @@ const RESUME_RULES: Rules = {
   ...RUN_RULES,
 }
 
-export interface ResumeGrant {
-  runId: string
-  decisions: Map<string, GivenDecision>
-  /** What the resuming sandbox and request grant. It has no program. */
-  grant: Grant
-  own: RunOptions
-}
-
 function readDecision([callId, decision]: [string, unknown]): [string, GivenDecision][] {
   if (decision === undefined) return []
   if (typeof decision === 'boolean') return [[callId, decision]]
@@ -109,18 +98,14 @@ function readDecision([callId, decision]: [string, unknown]): [string, GivenDeci
   throw invalid(`The decision on ${JSON.stringify(callId.slice(0, 80))} must be ${choices}.`)
 }
 
-/** Throws a fault. */
-export function readResumeRequest(settings: Settings, asked: ResumeRequest): ResumeGrant {
+/** Gives what the resuming sandbox and request grant, which has no program. Throws a fault. */
+export function readResumeRequest(settings: Settings, asked: ResumeRequest): { runId: string; grant: Grant } {
   if (!isRecord(asked)) throw invalid('resume takes an object, such as { runId, decisions }.')
   refuseSandboxOptions(asked, 'resume')
-  const { runId, decisions = {}, ...own } = checkFields(asked, RESUME_RULES, 'option')
+  const { runId, decisions: given = {}, ...own } = checkFields(asked, RESUME_RULES, 'option')
   if (runId === undefined) throw invalid("The option runId is required: the one in the outcome's suspended.")
-  return {
-    runId,
-    decisions: new Map(Object.entries(decisions).flatMap(readDecision)),
-    grant: readExecuteRequest(settings, { ...own, code: '' }),
-    own,
-  }
+  const decisions = new Map(Object.entries(given).flatMap(readDecision))
+  return { runId, grant: { ...readExecuteRequest(settings, { ...own, code: '' }), decisions } }
 }
 
 /** What a journal keeps of a grant: all that is data, but for the modules, which it keeps once they are loaded. */
@@ -128,9 +113,8 @@ export function programRecordOf(grant: Grant): ProgramRecord {
   const { request, grace, countHostWaits, journalLimit, session } = grant
   const { code, guest, timeout, memoryLimit } = request
   // JSON has no Infinity.
-  const [wallTimeout, keepFor] = [grant.wallTimeout, grant.keepFor].map((ms) =>
-    Math.min(ms, Number.MAX_SAFE_INTEGER),
-  ) as [number, number]
+  const wallTimeout = Math.min(grant.wallTimeout, Number.MAX_SAFE_INTEGER)
+  const keepFor = Math.min(grant.keepFor, Number.MAX_SAFE_INTEGER)
   const limits = { timeout, grace, countHostWaits, wallTimeout, memoryLimit, journalLimit, keepFor }
   return { type: 'program', text: code, guest, limits, session, keyed: isKeyed(grant) || undefined }
 }
@@ -154,7 +138,7 @@ export const requestOf = ({ text: code, guest, limits }: ProgramRecord, modules:
   memoryLimit: limits.memoryLimit,
 })
 
-export function resumedGrant({ grant, own }: ResumeGrant, program: ProgramRecord, loaded: ModuleSpec[]): Grant {
+export function resumedGrant(grant: Grant, program: ProgramRecord, loaded: ModuleSpec[]): Grant {
   const { guest, limits, session } = program
   const { memoryLimit: _, ...bounds } = limits
   const names = new Set(loaded.map(([name]) => name))
@@ -165,37 +149,20 @@ export function resumedGrant({ grant, own }: ResumeGrant, program: ProgramRecord
     const granted = providers.get(name)
     if (granted) providers.set(name, { ...granted, spec: { ...granted.spec, positionalArgs } })
   }
-  return {
-    ...grant,
-    ...bounds,
-    session,
-    wallTimeout: own.wallTimeout ?? bounds.wallTimeout,
-    keepFor: own.keepFor ?? bounds.keepFor,
-    request: requestOf(program, modules),
-    modules,
-    providers,
-  }
+  const { wallTimeout = bounds.wallTimeout, keepFor = bounds.keepFor } = grant.layers.at(-1) as RunOptions
+  const request = requestOf(program, modules)
+  return { ...grant, ...bounds, session, wallTimeout, keepFor, request, modules, providers }
 }
 
 /** Lets a code tool learn its sandbox's defaults. By the sandbox's functions and not the object, so that a wrapper which keeps any one of them is known too. */
 const known = new WeakMap<object, Settings>()
-const MEMBERS = [
-  'execute',
-  'resume',
-  'closeSession',
-  'close',
-  'stats',
-  'invoke',
-  'closeHandles',
-  'ready',
-  'inspect',
-  'cancel',
-] as const
+let members: (keyof Sandbox)[] = []
 
 export function withDefaults(settings: Settings, sandbox: Sandbox): Sandbox {
-  for (const name of MEMBERS) known.set(sandbox[name], settings)
+  members = Object.keys(sandbox) as typeof members
+  for (const name of members) known.set(sandbox[name], settings)
   return sandbox
 }
 
 export const defaultsOf = (sandbox: Sandbox): Settings | undefined =>
-  MEMBERS.map((name) => known.get(sandbox[name])).find(Boolean)
+  members.map((name) => known.get(sandbox[name])).find(Boolean)

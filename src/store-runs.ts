@@ -1,17 +1,18 @@
 // A sandbox's stored runs, by id: starts a named one, resumes one, inspects one or cancels it. Each first reads the store.
+import { checkSize } from './call-payload.ts'
+import { callIdOf } from './journal-format.ts'
 import { workerLost } from './pool-crashes.ts'
-import type { Execution } from './pool-execution.ts'
 import { notify } from './run-observe.ts'
 import type { Run } from './run-program.ts'
+import { encode } from './shared-codec-encode.ts'
 import { asFault, type ErrorCode, failedResult, fault, invalid } from './shared-errors.ts'
-import { type InspectedRun, nameCall, statusOf } from './store-calls.ts'
+import { errorOf, type InspectedRun, labelOf, nameCall, statusOf } from './store-calls.ts'
 import { inheritFrom } from './store-continue.ts'
-import { checkDecisions } from './store-decisions.ts'
-import { encodeEntry, type InheritedRecord, outcomeRecord, SESSION_PREFIX } from './store-format.ts'
-import { describeRun, replayCalls } from './store-inspect.ts'
-import { loadRun, notFound, replayFailed, type StoredRun } from './store-load.ts'
-import { type Grant, isSameProgram, type ResumeGrant, resumedGrant } from './store-options.ts'
-import { CANCELLED, deferRun, type Facilities, type RunContext, type StoredPhase } from './store-run.ts'
+import { encodeEntry, type InheritedRecord, outcomeRecord } from './store-format.ts'
+import { describeRun, loadRun, notFound, replayFailed, type StoredCall, type StoredRun } from './store-load.ts'
+import { type Grant, isSameProgram, resumedGrant } from './store-options.ts'
+import { replayCalls, type Step } from './store-replay.ts'
+import { deferRun, type Facilities, type RunContext } from './store-run.ts'
 import { type BoundStore, boundStore, conflict, expiryOf } from './store-writer.ts'
 import type { ExecuteResult, LogLine } from './types.ts'
 
@@ -19,6 +20,7 @@ import type { ExecuteResult, LogLine } from './types.ts'
 const NOT_INTERRUPTED: ErrorCode[] = ['RUN_NOT_FOUND', 'SESSION_LOST', 'SUSPENDED']
 /** How many places a cancel tries at once, to get ahead of a run that keeps appending. */
 const MOST_PLACES = 64
+const CANCELLED = fault('ABORTED', 'The run was cancelled.')
 
 /** Marks the failure of an attempt that did not bring its run to an end. */
 export function resumable(outcome: ExecuteResult): ExecuteResult {
@@ -37,26 +39,73 @@ function outcomeWithoutRunning({ outcome, last, dropped, logs, program }: Stored
   throw invalid(`The run has tools, and this resume grants none. ${advice}`)
 }
 
-async function readRun(store: BoundStore, runId: string): Promise<StoredRun | undefined> {
-  const entries = runId.startsWith(SESSION_PREFIX) ? [] : await store.read(runId)
-  return entries.length > 0 ? loadRun(runId, entries) : undefined
+async function toReply(result: unknown, what: string, limit: number) {
+  const isResponse = result instanceof Response
+  try {
+    let value = result
+    if (isResponse) {
+      const { status, statusText, headers, url, redirected, body } = result
+      // From a clone, since a resume may be sent again.
+      const bytes = body && new Uint8Array(await result.clone().arrayBuffer())
+      value = { status, statusText, headers: [...headers], body: bytes, url, redirected }
+    }
+    const packet = encode(value, { what, limit, strict: true })
+    checkSize(packet, what, limit)
+    return { form: 'value' as const, ...packet, isResponse }
+  } catch (error) {
+    throw invalid(asFault(error).message)
+  }
 }
 
-interface Runner {
-  open: (context: RunContext) => Run
-  /** An isolate in which the run can be replayed, without a lease. */
-  isolateFor: (runId: string, run: StoredRun) => Execution | Promise<Execution>
+/** What has already become of the call, if that is not what its decision asks. */
+function whyTooLate(call: StoredCall, runHasEnded: boolean): string | undefined {
+  const { decision, result, reply } = call
+  const isDenial = !result && decision !== true
+  if (statusOf(call) === 'pending') return runHasEnded && !isDenial ? 'its run ended without making it' : undefined
+  if (reply && errorOf(reply)?.name === 'ToolDeniedError') return isDenial ? undefined : 'it had been denied'
+  if (!result) return isDenial ? 'it had been made' : undefined
+  if (!reply) return runHasEnded ? 'its run had ended' : undefined
+  return reply.text === result.text ? undefined : 'the program had been given its answer'
 }
 
-export function createStoredRuns({ store: given, memoryStore }: Facilities, { open, isolateFor }: Runner) {
+/**
+ * Gives each decision to its call, and returns a line for each that comes too late and would have changed something.
+ * Rejects with a fault for a call that the run never made, or a result that cannot cross.
+ */
+async function applyDecisions(runId: string, run: StoredRun, { decisions }: Grant): Promise<LogLine[]> {
+  const calls = new Map([...run.calls.values()].map((call) => [callIdOf(runId, call.number), call]))
+  const warnings: LogLine[] = []
+  for (const [callId, decision] of decisions ?? []) {
+    const call = calls.get(callId)
+    const quoted = JSON.stringify(callId.slice(0, 240))
+    const advice = "Use the callIds in the outcome's suspended.pending."
+    if (!call) throw invalid(`The run never made a call with the id ${quoted}. ${advice}`)
+    if (typeof decision === 'object' && 'result' in decision)
+      call.result = await toReply(decision.result, `The result for ${quoted}`, run.program.guest.payloadLimit)
+    else call.decision = decision
+    const why = whyTooLate(call, run.outcome !== undefined)
+    const which = call.name ? `${quoted} (${labelOf(call.name)})` : quoted
+    if (why) warnings.push({ level: 'warn', text: `The decision on the call ${which} came too late: ${why}.` })
+  }
+  return warnings
+}
+
+/** `stepsBefore` gives the programs that a session had kept when one of its runs began. */
+export function createStoredRuns(
+  { pool, store: given, memoryStore }: Facilities,
+  open: (context: RunContext) => Run,
+  stepsBefore: (session: string, runId: string) => Promise<Step[]>,
+) {
   /** This sandbox's own attempts. `cancel` resolves to whether it ended the run. */
   const underWay = new Set<{ runId: string; cancel: () => Promise<boolean> }>()
 
-  const recoverCalls = async (runId: string, run: StoredRun) =>
-    run.calls.size > 0 ? replayCalls(run, await isolateFor(runId, run)) : new Map()
+  async function recoverCalls(runId: string, run: StoredRun): ReturnType<typeof replayCalls> {
+    const { session } = run.program
+    return run.calls.size > 0 ? replayCalls(pool, session ? await stepsBefore(session, runId) : [], run) : new Map()
+  }
 
   async function inherit(store: BoundStore, runId: string, grant: Grant): Promise<InheritedRecord[]> {
-    const run = await readRun(store, runId)
+    const run = await loadRun(store, runId)
     const refuse = (code: ErrorCode, why: string) =>
       fault(code, `The run ${JSON.stringify(runId)} cannot be continued: ${why}. Nothing ran.`)
     if (!run) throw notFound(runId)
@@ -74,70 +123,61 @@ export function createStoredRuns({ store: given, memoryStore }: Facilities, { op
   }
 
   /** One call of `resume`, or of `execute` with a `runId` or `continues`. */
-  function attempt(method: 'execute' | 'resume', asked: ResumeGrant, onResult: RunContext['onResult']): Run {
-    const { runId } = asked
-    const grant = { ...asked.grant, askedAt: performance.now() }
+  function attempt(runId: string, asked: Grant, onResult: RunContext['onResult']): Run {
+    const grant = { ...asked, askedAt: performance.now() }
+    const isResume = grant.decisions !== undefined
     const store = boundStore(given, grant.askedAt + grant.wallTimeout)
-    /** What this attempt knows of the run in the store. */
-    let phase: StoredPhase = method === 'resume' ? 'stored' : 'absent'
+    const stored: RunContext['stored'] = { phase: isResume ? 'stored' : 'absent' }
+    const cancels: RunContext['onResult'][] = []
     let warnings: LogLine[] = []
     let loading: Promise<void> | undefined
-    let onAnswer: ((outcome: ExecuteResult) => void) | undefined
     const own = { runId, cancel }
     const run = deferRun(grant.signal, undefined, (cause) => answer(failedResult(cause, [])))
 
-    function onStored(next: StoredPhase): void {
-      phase = next
-    }
-
     function answer(ending: ExecuteResult): void {
-      const outcome = phase === 'stored' ? resumable(ending) : ending
+      const outcome = stored.phase === 'stored' ? resumable(ending) : ending
       underWay.delete(own)
-      onAnswer?.(outcome)
+      for (const tell of cancels) tell(outcome)
       onResult(warnings.length > 0 ? { ...outcome, logs: [...outcome.logs, ...warnings] } : outcome)
     }
 
     async function goOn(past: StoredRun): Promise<void> {
-      if (method === 'execute' && !isSameProgram(grant, past.program, past.modules)) {
+      if (!isResume && !isSameProgram(grant, past.program, past.modules)) {
         const advice = 'Choose a new runId, and give this one as continues if its calls must not be repeated.'
         throw fault('CONFLICT', `The runId ${JSON.stringify(runId)} belongs to another program. Nothing ran. ${advice}`)
       }
-      phase = 'stored'
-      const decisions = await checkDecisions(runId, asked.decisions, past)
+      stored.phase = 'stored'
+      const tooLate = await applyDecisions(runId, past, grant)
       const outcome = outcomeWithoutRunning(past, grant)
       if (!run.isWaiting()) return
-      warnings = decisions.warnings
+      warnings = tooLate
       for (const line of warnings) notify(grant.layers, 'onLog', { runId, ...line })
       if (outcome) {
-        phase = 'ended'
+        stored.phase = 'ended'
         run.stopWaiting()
         return answer(outcome)
       }
       const resumed = resumedGrant(asked, past.program, past.modules)
-      run.become(open({ runId, grant: resumed, past: { ...past, decisions }, onStored, onResult: answer }))
+      run.become(open({ runId, grant: resumed, past, inherited: past.inherited, stored, onResult: answer }))
     }
 
     async function load(): Promise<void> {
-      const past = method === 'resume' || grant.runId ? await readRun(store, runId) : undefined
+      const past = isResume || grant.runId ? await loadRun(store, runId) : undefined
       if (past) return goOn(past)
-      if (method === 'resume') throw notFound(runId)
-      const inherited = grant.continues === undefined ? undefined : await inherit(store, grant.continues, grant)
-      if (run.isWaiting()) run.become(open({ runId, grant, inherited, onStored, onResult: answer }))
+      if (isResume) throw notFound(runId)
+      const inherited = grant.continues ? await inherit(store, grant.continues, grant) : []
+      if (run.isWaiting()) run.become(open({ runId, grant, inherited, stored, onResult: answer }))
     }
 
     async function cancel(): Promise<boolean> {
       await loading
       if (!underWay.has(own)) return false
-      const { failure } = await new Promise<ExecuteResult>((resolve) => {
-        // Of two cancels, only the first ends it.
-        const earlier = onAnswer
-        onAnswer = (outcome) => {
-          earlier?.(outcome)
-          resolve(earlier ? { result: undefined, logs: [] } : outcome)
-        }
-        run.fail(CANCELLED)
-      })
-      return failure?.code === 'ABORTED' && !failure.resumable
+      // Of two cancels, only the first ends it.
+      const isFirst = cancels.length === 0
+      const answered = new Promise<ExecuteResult>((resolve) => cancels.push(resolve))
+      run.fail(CANCELLED)
+      const { failure } = await answered
+      return isFirst && failure?.code === 'ABORTED' && !failure.resumable
     }
 
     function submit(): void {
@@ -149,7 +189,7 @@ export function createStoredRuns({ store: given, memoryStore }: Facilities, { op
   }
 
   async function inspect(runId: string): Promise<InspectedRun | undefined> {
-    const run = await readRun(boundStore(given, Infinity), runId)
+    const run = await loadRun(boundStore(given, Infinity), runId)
     return run && describeRun(runId, run, await recoverCalls(runId, run))
   }
 
@@ -158,7 +198,7 @@ export function createStoredRuns({ store: given, memoryStore }: Facilities, { op
     const store = boundStore(given, Infinity)
     const writer = crypto.randomUUID()
     for (let places = 1, tried = 0; ; places = Math.min(4 * places, MOST_PLACES)) {
-      const run = await readRun(store, runId)
+      const run = await loadRun(store, runId)
       if (!run || run.outcome) return run?.endedBy === writer
       if (run.entryCount === tried) throw fault('STORE_FAILED', 'The store refused an append at the end of the run.')
       tried = run.entryCount
@@ -169,7 +209,7 @@ export function createStoredRuns({ store: given, memoryStore }: Facilities, { op
       const appends = Array.from({ length: places }, (_, index) => run.entryCount + places - 1 - index).map((at) =>
         store.append(runId, at, encodeEntry(runId, at, entry), expiryOf(entry, limits.keepFor)),
       )
-      if ((await Promise.all(appends)).includes(true)) memoryStore.evictable(runId, 'ended')
+      if ((await Promise.all(appends)).includes(true)) memoryStore?.evictable(runId)
     }
   }
 

@@ -26,8 +26,6 @@ export const END_OF_TIME = 8.64e15
 /** What is new since the last time it was asked for. */
 export type Batch = Pick<StoredEntry, 'records' | 'mark' | 'dropped'>
 
-export type Writer = ReturnType<typeof createWriter>
-
 export type BoundStore = ReturnType<typeof boundStore>
 
 const storeFailed = (what: string): Fault => fault('STORE_FAILED', `The store ${what}.`)
@@ -116,14 +114,8 @@ export async function briefly(work: Promise<unknown>): Promise<void> {
 }
 
 /** `first` is how many entries the id has. */
-export function createWriter(
-  store: BoundStore,
-  runId: string,
-  keepFor: number,
-  first: number,
-  nextBatch: () => Batch,
-  writer: string = crypto.randomUUID(),
-) {
+export function createWriter(store: BoundStore, id: string, keepFor: number, first: number, nextBatch: () => Batch) {
+  const writer = crypto.randomUUID()
   let at = first
   let closed = false
   let retries = true
@@ -140,18 +132,20 @@ export function createWriter(
     const lease = leased ? time + LEASE : 0
     const expiresAt = expiryOf({ time, lease }, keepFor)
     try {
-      doubtful = encodeEntry(runId, at, { ...batch, records: unstored, time, lease, writer })
+      doubtful = encodeEntry(id, at, { ...batch, records: unstored, time, lease, writer })
       const retrying = { mustBeLast: leased, isGivenUp: () => !retries }
-      if (!(await store.append(runId, at, doubtful, expiresAt, retrying))) throw conflict()
+      if (!(await store.append(id, at, doubtful, expiresAt, retrying))) throw conflict()
     } catch (error) {
       throw asFault(error, ({ message }) => storeFailed(`could not be given the journal (${message})`))
     }
     landed()
   }
 
-  /** From now on, an append that fails is not tried again. */
-  function stopRetrying(): void {
-    retries = false
+  /** Nothing more is flushed, and the lease is not renewed. Without `retry`, an append that fails is not tried again. */
+  function close({ retry }: { retry: boolean }): void {
+    closed = true
+    retries = retry
+    clearInterval(renewal)
   }
 
   function landed(): void {
@@ -163,7 +157,7 @@ export function createWriter(
   /** Returns whether the run is still this writer's, with a lease to give up. */
   async function settleDoubt(): Promise<boolean> {
     if (doubtful) {
-      const entries = await store.read(runId)
+      const entries = await store.read(id)
       if (entries.length === at + 1 && Buffer.compare(entries[at] as Uint8Array, doubtful) === 0) landed()
       else if (entries.length !== at) return false
     }
@@ -171,8 +165,7 @@ export function createWriter(
   }
 
   async function release({ records, ...rest }: Batch): Promise<void> {
-    closed = true
-    stopRetrying()
+    close({ retry: false })
     await tail.catch(() => {})
     const unsent = [...records]
     for (const end = Date.now() + LEASE; Date.now() < end; await sleep(RETRY_EVERY_MS, undefined, { ref: false })) {
@@ -197,18 +190,13 @@ export function createWriter(
 
   return {
     flush,
-    stopRetrying,
+    close,
     keepRenewing(onLost: (fault: Fault) => void): void {
       renewal = setInterval(() => flush().catch(onLost), RENEW_EVERY_MS).unref()
     },
-    stopRenewing: (): void => clearInterval(renewal),
     settled: () => tail,
-    /** Stores the last batch and gives up the lease. */
-    async finish(batch: Batch): Promise<void> {
-      closed = true
-      await tail
-      await append(batch, false)
-    },
+    /** Once it is closed: stores the last batch, and gives up the lease. */
+    finish: (batch: Batch) => tail.then(() => append(batch, false)),
     /** Likewise after a failure. Waits briefly, and then keeps trying in the background. */
     release: (batch: Batch) => briefly(release(batch)),
     entryCount: () => at,

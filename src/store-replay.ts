@@ -1,16 +1,24 @@
-// Brings a session's variables back by replaying its steps in a new isolate. Nothing that they do leaves the isolate.
+// Replays stored programs in a new isolate, to bring a session's variables back or to learn the arguments of a run's
+// calls. Nothing that they do leaves the isolate.
 import { beginReplay, createOutbox } from './journal-replay.ts'
-import type { LastingExecution, Start } from './pool-execution.ts'
-import type { Death } from './pool-placement.ts'
-import type { Step } from './session-steps.ts'
+import { createExecution, type LastingExecution, type Start } from './pool-execution.ts'
+import type { Death, Pool } from './pool-placement.ts'
 import type { Fault } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
-import type { DoneMessage } from './shared-protocol.ts'
+import type { CallMessage, DoneMessage, RunRequest } from './shared-protocol.ts'
+import { listNames } from './store-calls.ts'
+import type { StoredRecord } from './store-format.ts'
+import type { StoredRun } from './store-load.ts'
+import { requestOf } from './store-options.ts'
 
 /** A rebuild may take this long, 1 ms more for each record, and `SLOWDOWN` times what its steps computed. */
 const SLACK_MS = 30_000
 const SLOWDOWN = 5
 const STEPS_SHOWN = 10
+/** The replay of a run's calls is given up after this long, and 1 ms more for each call. */
+const CALLS_MS = 10_000
+
+export type Step = { request: Omit<RunRequest, 'timeout'>; records: StoredRecord[] }
 
 /** The limit of a rebuilt session's isolate, in MB. A replay can need more memory than its step did. */
 export const capacityFor = (memoryLimit: number): number => memoryLimit + Math.max(16, Math.ceil(memoryLimit / 2))
@@ -23,12 +31,12 @@ interface RebuildEvents {
   onFailed: (failure: RebuildFailure) => void
   onRefused: (fault: Fault) => void
   onLoss: (death: Death) => void
+  onRepeated?: (message: CallMessage, step: number) => void
 }
 
 function changedWarning(numbers: number[]): string | undefined {
   if (numbers.length === 0) return undefined
-  const shown = numbers.slice(0, STEPS_SHOWN).join(', ') + (numbers.length > STEPS_SHOWN ? ' and more' : '')
-  return `This session's variables were rebuilt, and earlier program ${shown} ended otherwise than it first did, as can happen on another version of Node. Its calls stand and no new one was made, but check the variables that it sets.`
+  return `This session's variables were rebuilt, and earlier program ${listNames(numbers, STEPS_SHOWN)} ended otherwise than it first did, as can happen on another version of Node. Its calls stand and no new one was made, but check the variables that it sets.`
 }
 
 /** Ends in one of the events, unless it is stopped first. `place` says how to wait for an isolate. */
@@ -36,7 +44,7 @@ export function rebuild(
   execution: LastingExecution,
   steps: Step[],
   place: Pick<Start, 'standing' | 'queueTimeout'>,
-  { onRebuilt, onFailed, onRefused, onLoss }: RebuildEvents,
+  { onRebuilt, onFailed, onRefused, onLoss, onRepeated }: RebuildEvents,
 ) {
   const all = steps.flatMap(({ records }) => records)
   const cost = all.reduce((sum, each) => sum + 1 + (each.type === 'done' ? SLOWDOWN * each.worked : 0), SLACK_MS)
@@ -73,12 +81,14 @@ export function rebuild(
 
     execution.driveWith({
       onMessage(message) {
-        const verdict = message.type === 'call' && judgeCall(message)
-        if (verdict === 'different') fail('made a different call', true)
-        // It is never answered: the engine ends a step where its trace ends.
-        else if (verdict === 'new') changed.add(index + 1)
-        else if (message.type === 'taken') outbox.taken(message.call)
-        else if (message.type === 'done') onDone(message)
+        if (message.type === 'taken') outbox.taken(message.call)
+        if (message.type === 'done') onDone(message)
+        if (message.type !== 'call') return
+        const verdict = judgeCall(message)
+        if (verdict === 'repeated') onRepeated?.(message, index)
+        else if (verdict === 'different') fail('made a different call', true)
+        // A new call is never answered: the engine ends a step where its trace ends.
+        else changed.add(index + 1)
       },
       onLoss,
     })
@@ -113,4 +123,30 @@ export function rebuild(
       steps.length = 0
     },
   }
+}
+
+/** Gives the calls that the run repeats in time, by number. `earlier` are the steps of its session. */
+export function replayCalls(pool: Pool, earlier: Step[], run: StoredRun): Promise<Map<number, CallMessage>> {
+  const execution = createExecution(pool)
+  const steps = [...earlier, { request: requestOf(run.program, run.modules), records: run.records }]
+  const queueTimeout = CALLS_MS + run.calls.size
+  const messages = new Map<number, CallMessage>()
+  return new Promise((resolve) => {
+    const timer = setTimeout(finish, queueTimeout)
+    const events = { onRebuilt: finish, onFailed: finish, onRefused: finish, onLoss: finish, onRepeated }
+    const { begin, stop } = rebuild(execution, steps, { standing: 'new', queueTimeout }, events)
+
+    function onRepeated(message: CallMessage, step: number): void {
+      if (step === earlier.length && messages.set(message.call, message).size === run.calls.size) finish()
+    }
+
+    function finish(): void {
+      clearTimeout(timer)
+      stop()
+      execution.end()
+      resolve(messages)
+    }
+
+    begin()
+  })
 }
