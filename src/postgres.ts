@@ -5,14 +5,12 @@
  */
 import { EventEmitter } from 'node:events'
 import type { Store } from './index.ts'
-import { checkAppend, hashId } from './store-sql.ts'
+import { createSweeper, storeOver } from './store-sql.ts'
 
 const DEFAULT_TABLE = 'isolet_journals'
 const ENTRIES_SUFFIX = '_entries'
 /** PostgreSQL cuts a longer name short, which would make two names one. */
 const MAX_NAME_BYTES = 63
-/** The least time between sweeps that leave nothing behind, in ms. */
-const SWEEP_INTERVAL = 60_000
 /** The ids that one sweep removes, so that its locks are brief. */
 const SWEEP_BATCH = 100
 /** The advisory lock under which tables are made: "isolet" in ASCII. */
@@ -148,7 +146,7 @@ export function postgresStore(
   const sql = writeStatements(journals, entries)
   // A flag and not a shared promise, so that one query that hangs does not hold up every later call.
   let hasTables = false
-  let sweepAt = 0
+  const sweepIfDue = createSweeper(async () => (await query(sql.sweep)).length === SWEEP_BATCH)
 
   async function query(text: string, ...values: unknown[]): Promise<unknown[]> {
     for (let attempt = 1; ; attempt++) {
@@ -172,14 +170,6 @@ export function postgresStore(
     hasTables = true
   }
 
-  async function sweepIfDue(): Promise<void> {
-    if (performance.now() < sweepAt) return
-    sweepAt = performance.now() + SWEEP_INTERVAL
-    // What has expired is already out of sight, so a failed sweep fails no call.
-    const swept = await query(sql.sweep).catch(() => [])
-    if (swept.length === SWEEP_BATCH) sweepAt = 0
-  }
-
   async function withTables(work: () => Promise<unknown[]>): Promise<unknown[]> {
     try {
       if (!hasTables) await ensureTables()
@@ -196,28 +186,21 @@ export function postgresStore(
     }
   }
 
-  return {
-    async read(id) {
-      const key = hashId(id)
+  return storeOver({
+    async read(key) {
       const rows = (await withTables(() => query(sql.read, key))) as { entry: string }[]
       // A small Buffer is a view of memory that others share.
       return rows.map(({ entry }) => new Uint8Array(Buffer.from(entry, 'base64')))
     },
-    async append(id, at, entry, expiresAt) {
-      const key = hashId(id)
-      checkAppend(at, entry, expiresAt)
+    async append(key, at, entry, expiresAt) {
       const bytes = Buffer.from(entry.buffer, entry.byteOffset, entry.byteLength)
-      const expiry = Math.min(Math.max(Math.ceil(expiresAt), 0), Number.MAX_SAFE_INTEGER)
       const rows = await withTables(async () => {
         // An expired id already counts as empty, so nobody can tell that this is a step of its own.
         if (at === 0) await query(sql.deleteIfExpired, key)
-        return query(at === 0 ? sql.appendFirst : sql.appendNext, key, at, bytes, expiry)
+        return query(at === 0 ? sql.appendFirst : sql.appendNext, key, at, bytes, expiresAt)
       })
       return rows.length > 0
     },
-    async delete(id) {
-      const key = hashId(id)
-      await withTables(() => query(sql.delete, key))
-    },
-  }
+    delete: (key) => withTables(() => query(sql.delete, key)),
+  })
 }

@@ -9,12 +9,10 @@ import type { DatabaseSync } from 'node:sqlite'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import type { Store } from './index.ts'
-import { checkAppend, hashId } from './store-sql.ts'
+import { createSweeper, storeOver } from './store-sql.ts'
 
 /** How long a call waits for another connection's lock, in ms. */
 const LOCK_TIMEOUT = 30_000
-/** The least time between sweeps that leave nothing behind, in ms. */
-const SWEEP_INTERVAL = 60_000
 /** How long a sweep goes on to further ids, in ms, since it holds the thread and the write lock. */
 const SWEEP_BUDGET = 10
 const IN_MEMORY = ':memory:'
@@ -83,16 +81,16 @@ function prepareOperations(db: DatabaseSync) {
         return true
       }),
     delete: (key: Uint8Array) => transaction(db, 'IMMEDIATE', () => forget(key)),
-    /** Whether it left nothing behind. It looks first, so that an idle sweep takes no write lock. */
+    /** Whether it left something behind. It looks first, so that an idle sweep takes no write lock. */
     sweep: () =>
-      !findExpired() ||
+      findExpired() !== undefined &&
       transaction(db, 'IMMEDIATE', () => {
         const end = performance.now() + SWEEP_BUDGET
         for (let key = findExpired(); key; key = findExpired()) {
           forget(key)
-          if (performance.now() > end) return false
+          if (performance.now() > end) return true
         }
-        return true
+        return false
       }),
   }
 }
@@ -167,18 +165,7 @@ export function sqliteStore(path: string | URL): Store {
   let operations: Operations | undefined
   let queue: Promise<unknown> = Promise.resolve()
   let succeededAt = 0
-  let sweepAt = 0
-
-  function sweepIfDue({ sweep }: Operations): void {
-    if (performance.now() < sweepAt) return
-    try {
-      if (!sweep()) return
-    } catch (error) {
-      // What has expired is already out of sight, so a failed sweep fails no call.
-      if (isLocked(error)) return
-    }
-    sweepAt = performance.now() + SWEEP_INTERVAL
-  }
+  const sweepIfDue = createSweeper(async () => operations?.sweep(), isLocked)
 
   // SQLite's own wait would block the thread, and for good if the lock is this process's, held across an `await`.
   async function whenUnlocked<Result>(work: (operations: Operations) => Result, calledAt: number): Promise<Result> {
@@ -189,7 +176,7 @@ export function sqliteStore(path: string | URL): Store {
         operations ??= connect(file)
         const result = work(operations)
         succeededAt = performance.now()
-        sweepIfDue(operations)
+        void sweepIfDue()
         return result
       } catch (cause) {
         if (!isLocked(cause) || performance.now() > Math.max(calledAt, succeededAt) + LOCK_TIMEOUT) {
@@ -210,20 +197,9 @@ export function sqliteStore(path: string | URL): Store {
     return result
   }
 
-  return {
-    async read(id) {
-      const key = hashId(id)
-      return enqueue(({ read }) => read(key))
-    },
-    async append(id, at, entry, expiresAt) {
-      const key = hashId(id)
-      checkAppend(at, entry, expiresAt)
-      const expiry = Math.min(Math.max(Math.ceil(expiresAt), 0), Number.MAX_SAFE_INTEGER)
-      return enqueue(({ append }) => append(key, at, entry, expiry))
-    },
-    async delete(id) {
-      const key = hashId(id)
-      return enqueue((operations) => operations.delete(key))
-    },
-  }
+  return storeOver({
+    read: (key) => enqueue(({ read }) => read(key)),
+    append: (...args) => enqueue(({ append }) => append(...args)),
+    delete: (key) => enqueue((operations) => operations.delete(key)),
+  })
 }
