@@ -12,8 +12,16 @@ import {
 } from '@nats-io/transport-node'
 import { createSandbox } from './index.ts'
 import { startProcess } from './link-process.ts'
-import { blameless, type Channel, createChannel, readOpening } from './nats-channel.ts'
-import { DEFAULT_SUBJECT, type Fields, isWord, packFields, readFields, subjectsUnder, VERSION } from './nats-wire.ts'
+import {
+  blameless,
+  type Channel,
+  createChannel,
+  type Fields,
+  packFields,
+  readFields,
+  readOpening,
+} from './nats-channel.ts'
+import { DEFAULT_SUBJECT, isWord, subjectsUnder, VERSION } from './nats-wire.ts'
 
 /** Beats of silence after which a caller counts as gone: long, since its event loop may stall. */
 const MAX_SILENT_BEATS = 30

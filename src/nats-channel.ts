@@ -2,7 +2,7 @@
 // channel: nothing is sent twice, since a journal recovers what was lost. The other end is not trusted.
 import { PassThrough } from 'node:stream'
 import type { Loss } from './link-types.ts'
-import { type Fields, type NatsConnection, packFields, readFields } from './nats-wire.ts'
+import type { NatsConnection } from './nats-wire.ts'
 
 /** A message is its kind, the bytes sent before it, the bytes taken from the other end, and a body. */
 const [OPEN, DATA, BEAT, CLOSE] = [1, 2, 3, 4]
@@ -35,6 +35,19 @@ export type Channel = ReturnType<typeof createChannel>
 
 /** A loss that no program can have caused. */
 export const blameless = (reason: string): Loss => ({ reason, cause: 'dismissed' })
+
+export type Fields = Record<string, unknown>
+
+export const packFields = (fields: Fields): Buffer => Buffer.from(JSON.stringify(fields))
+
+/** Anything but a small JSON object has no fields. */
+export function readFields(bytes: Uint8Array): Fields {
+  try {
+    return bytes.length > 4096 ? {} : Object(JSON.parse(Buffer.from(bytes).toString()))
+  } catch {
+    return {}
+  }
+}
 
 /** The fields of a message that opens a channel, if it is one. */
 export const readOpening = (message: Uint8Array): Fields | undefined =>

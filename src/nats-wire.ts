@@ -55,16 +55,3 @@ export function subjectsUnder(name: unknown) {
 
 /** Whether a word from the other side is safe to put in a subject. */
 export const isWord = (value: unknown): value is string => typeof value === 'string' && /^[\w-]{1,100}$/.test(value)
-
-export type Fields = Record<string, unknown>
-
-export const packFields = (fields: Fields): Buffer => Buffer.from(JSON.stringify(fields))
-
-/** Anything but a small JSON object has no fields. */
-export function readFields(bytes: Uint8Array): Fields {
-  try {
-    return bytes.length > 4096 ? {} : Object(JSON.parse(Buffer.from(bytes).toString()))
-  } catch {
-    return {}
-  }
-}

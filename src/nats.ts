@@ -6,18 +6,8 @@
 import type { RemoteWorkers } from './index.ts'
 import { openStream } from './link-stream.ts'
 import { asRemote, type Link, type LinkEvents, type Loss, RUNS_PER_LIFE } from './link-types.ts'
-import { blameless, type Channel, createChannel } from './nats-channel.ts'
-import {
-  DEFAULT_SUBJECT,
-  type Fields,
-  isWord,
-  type NatsConnection,
-  packFields,
-  readFields,
-  type Subjects,
-  subjectsUnder,
-  VERSION,
-} from './nats-wire.ts'
+import { blameless, type Channel, createChannel, type Fields, packFields, readFields } from './nats-channel.ts'
+import { DEFAULT_SUBJECT, isWord, type NatsConnection, type Subjects, subjectsUnder, VERSION } from './nats-wire.ts'
 import { isRecord } from './options-rules.ts'
 
 export type { NatsConnection } from './nats-wire.ts'

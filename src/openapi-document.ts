@@ -1,11 +1,9 @@
-// An OpenAPI document's version, references and servers, and what its schemas say of a value. Nothing is ever fetched.
+// An OpenAPI document's version and references, and what its schemas say of a value. Nothing is ever fetched.
 import { isRecord } from './options-rules.ts'
 import { resolveRef } from './schema-read.ts'
 import { invalid } from './shared-errors.ts'
 
 export type Fields = Record<string, unknown>
-
-export const PLACEHOLDER = /\{([^{}]+)\}/g
 
 export const fieldsOf = (value: unknown): Fields => (isRecord(value) ? (value as Fields) : {})
 export const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [])
@@ -50,27 +48,6 @@ export function follow(document: Fields, value: unknown): Fields {
     found = { ...fieldsOf(targetOf(document, $ref)), ...beside }
   }
   return found
-}
-
-/** Throws an `invalid` fault, which does not quote the URL: it may hold a key. */
-export function readBaseUrl(text: string, what: string): URL {
-  const url = URL.canParse(text) ? new URL(text) : undefined
-  if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
-    throw invalid(`${what} must be a whole http: or https: URL. Give a baseUrl such as 'https://api.example.com/v1'.`)
-  if (url.username || url.password) throw invalid(`${what} cannot hold credentials. Give them in headers.`)
-  return url
-}
-
-/** The first of the servers, with its variables at their defaults. */
-export function serverUrl(servers: unknown): URL {
-  const { url, variables } = fieldsOf(listOf(servers)[0])
-  if (typeof url !== 'string') throw invalid('The document names no server. Give a baseUrl.')
-  const filled = url.replace(PLACEHOLDER, (_, name: string) => {
-    const { default: value } = fieldsOf(fieldsOf(variables)[name])
-    if (value === undefined) throw invalid(`The server "${url}" has no default for {${name}}. Give a baseUrl.`)
-    return String(value)
-  })
-  return readBaseUrl(filled, `The document's server${url.includes('@') ? '' : ` "${url}"`}`)
 }
 
 export const isBinary = ({ format, contentMediaType, contentEncoding, type }: Fields): boolean =>

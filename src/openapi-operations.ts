@@ -1,17 +1,6 @@
-// Reads a document's operations: what each takes and answers.
+// Reads a document's operations: where each is sent, and what it takes and answers.
 import { CONNECTION_HEADER } from './http-wire.ts'
-import {
-  type Fields,
-  fieldsOf,
-  follow,
-  isTrue,
-  listOf,
-  PLACEHOLDER,
-  type Shape,
-  serverUrl,
-  shapeOf,
-  textOf,
-} from './openapi-document.ts'
+import { type Fields, fieldsOf, follow, isTrue, listOf, type Shape, shapeOf, textOf } from './openapi-document.ts'
 import { type Place, STYLES } from './openapi-values.ts'
 import { type Fault, invalid, isFault } from './shared-errors.ts'
 
@@ -41,6 +30,7 @@ export interface Media extends Shape {
 
 export type Operation = ReturnType<typeof readOperation>
 
+export const PLACEHOLDER = /\{([^{}]+)\}/g
 export const JSON_TYPE = /[/+-]json(-[\d.]+)?\s*(;|$)/i
 /** Never text, though some servers give every type a charset. */
 export const BINARY_TYPE = /^(image|audio|video)\/|\/(octet-stream|pdf|zip|gzip)\b/i
@@ -150,6 +140,27 @@ function readAnswer(document: Fields, status: string, content: unknown): { statu
   return { status, media }
 }
 
+/** Throws an `invalid` fault, which does not quote the URL: it may hold a key. */
+export function readBaseUrl(text: string, what: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined
+  if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
+    throw invalid(`${what} must be a whole http: or https: URL. Give a baseUrl such as 'https://api.example.com/v1'.`)
+  if (url.username || url.password) throw invalid(`${what} cannot hold credentials. Give them in headers.`)
+  return url
+}
+
+/** The first of the servers, with its variables at their defaults. */
+function serverUrl(servers: unknown): URL {
+  const { url, variables } = fieldsOf(listOf(servers)[0])
+  if (typeof url !== 'string') throw invalid('The document names no server. Give a baseUrl.')
+  const filled = url.replace(PLACEHOLDER, (_, name: string) => {
+    const { default: value } = fieldsOf(fieldsOf(variables)[name])
+    if (value === undefined) throw invalid(`The server "${url}" has no default for {${name}}. Give a baseUrl.`)
+    return String(value)
+  })
+  return readBaseUrl(filled, `The document's server${url.includes('@') ? '' : ` "${url}"`}`)
+}
+
 /** `baseUrl` replaces every server that the document names. Throws an `invalid` fault. */
 function readOperation(document: Fields, path: string, item: Fields, key: string, baseUrl: URL | undefined) {
   const method = key.toUpperCase()
@@ -179,26 +190,24 @@ export function mapOperations<Result>(
   use: (operation: Operation) => Result,
   warn: (message: string) => void,
 ): Result[] {
+  const results: Result[] = []
   const problems: [label: string, fault: Fault][] = []
-  function attempt(label: string, read: () => Result[]): Result[] {
+  function attempt(label: string, read: () => void): void {
     try {
-      return read()
+      read()
     } catch (error) {
       if (!isFault(error)) throw error
       problems.push([label, error])
-      return []
     }
   }
-  const paths = Object.entries(fieldsOf(document.paths)).filter(([path]) => !path.startsWith('x-'))
-  const results = paths.flatMap(([path, given]) =>
+  for (const [path, given] of Object.entries(fieldsOf(document.paths)).filter(([path]) => !path.startsWith('x-')))
     attempt(path, () => {
       const item = follow(document, given)
-      const keys = Object.keys(item).filter((key) => METHODS.has(key))
-      return keys.flatMap((key) =>
-        attempt(`${key.toUpperCase()} ${path}`, () => [use(readOperation(document, path, item, key, baseUrl))]),
-      )
-    }),
-  )
+      for (const key of Object.keys(item).filter((key) => METHODS.has(key)))
+        attempt(`${key.toUpperCase()} ${path}`, () =>
+          results.push(use(readOperation(document, path, item, key, baseUrl))),
+        )
+    })
   if (results.length === 0)
     throw problems[0]?.[1] ?? invalid('The document has no operations under "paths". Webhooks cannot be called.')
   for (const [label, { message }] of problems) warn(`${label} is left out. ${message}`)

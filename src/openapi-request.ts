@@ -1,8 +1,8 @@
 // Turns a tool's input into a request, or into the reasons why it cannot be sent.
 import { filterQuery, SENDABLE } from './http-wire.ts'
 import { type Body, writeBody } from './openapi-body.ts'
-import { type Fields, fieldsOf, isTrue, PLACEHOLDER } from './openapi-document.ts'
-import type { Operation, Parameter } from './openapi-operations.ts'
+import { type Fields, fieldsOf, isTrue } from './openapi-document.ts'
+import { type Operation, type Parameter, PLACEHOLDER } from './openapi-operations.ts'
 import { checkShape, checkStyled, convertValue, isJsonContent, writeStyled } from './openapi-values.ts'
 import type { Added } from './outbound-headers.ts'
 

@@ -6,8 +6,8 @@
 
 import { distinctKeys, freeName, providerName } from './agent-catalog.ts'
 import { type Provider, type ToolAnnotations, type ToolDefinition, toolContext } from './index.ts'
-import { type Fields, fieldsOf, isTrue, readBaseUrl, readDocument, textOf } from './openapi-document.ts'
-import { mapOperations, type Operation, type Parameter } from './openapi-operations.ts'
+import { type Fields, fieldsOf, isTrue, readDocument, textOf } from './openapi-document.ts'
+import { mapOperations, type Operation, type Parameter, readBaseUrl } from './openapi-operations.ts'
 import { isSupplied, writeRequest } from './openapi-request.ts'
 import { createSchemas } from './openapi-schemas.ts'
 import { send } from './openapi-send.ts'
