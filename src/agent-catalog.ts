@@ -3,22 +3,16 @@ import { cacheByTools } from './options-providers.ts'
 import { providerNameProblem, toolAlias } from './shared-names.ts'
 import type { Provider, ToolDefinition } from './types.ts'
 
+export type Providers = readonly Provider[]
+
 export interface CatalogTool extends Partial<ToolDefinition> {
   name: string
   alias: string
   description: string
+  /** Its name and its alias, in lower case. */
+  keys: string[]
 }
 
-export interface Catalog {
-  tools: CatalogTool[]
-  /** By name and by alias, in lower case. */
-  byName: Map<string, CatalogTool[]>
-  needingApproval: CatalogTool[]
-  /** Characters that the declarations have at the least, whatever the schemas. */
-  leastLength: number
-}
-
-const SHORTEST_METHOD = '  (input: {}): Promise<{}>;'.length
 const NO_TOOLS = Object.freeze({})
 
 /** `wanted` if it is free, and otherwise the first free one of `spell(2)`, `spell(3)` and so on. */
@@ -55,41 +49,30 @@ export function distinctKeys(names: string[]): Map<string, string> {
 
 const listTools = cacheByTools(
   ['description', 'inputSchema', 'outputSchema', 'needsApproval', 'annotations'],
-  (copies): Catalog => {
-    const catalog: Catalog = { tools: [], byName: new Map(), needingApproval: [], leastLength: 0 }
-    for (const copy of copies) {
+  (copies): CatalogTool[] =>
+    copies.map((copy) => {
+      const alias = toolAlias(copy.name)
       const description = typeof copy.description === 'string' ? copy.description : ''
-      const tool = { ...copy, alias: toolAlias(copy.name), description }
-      catalog.tools.push(tool)
-      if (tool.needsApproval) catalog.needingApproval.push(tool)
-      for (const key of new Set([tool.name.toLowerCase(), tool.alias.toLowerCase()]))
-        catalog.byName.set(key, [...(catalog.byName.get(key) ?? []), tool])
-      catalog.leastLength += tool.alias.length + description.trim().length + SHORTEST_METHOD
-    }
-    return catalog
-  },
+      return { ...copy, alias, description, keys: [copy.name.toLowerCase(), alias.toLowerCase()] }
+    }),
 )
 
-/** The same object until the provider's tools change. */
-export const catalogOf = ({ name, tools = NO_TOOLS }: Provider): Catalog => listTools(tools, name)
+/** The same list until the provider's tools change. */
+export const catalogOf = ({ name, tools = NO_TOOLS }: Provider): CatalogTool[] => listTools(tools, name)
 
-interface CacheNode<Value> {
-  next: WeakMap<Catalog, CacheNode<Value>>
-  key?: string
-  value?: Value
-}
-
-/** Caches a value for each list of catalogs, for as long as they last and its `key` is the same. */
-export function cacheByCatalogs<Value>(): (catalogs: Catalog[], key: string, make: () => Value) => Value {
-  const root: CacheNode<Value> = { next: new WeakMap() }
-  return (catalogs, key, make) => {
+/** Caches what `make` gives for a list of providers, for as long as their tools, names and descriptions last. */
+export function cacheByProviders<Value>(make: (providers: Providers) => Value): (providers: Providers) => Value {
+  type Node = { next: WeakMap<CatalogTool[], Node>; key?: string; value?: Value }
+  const root: Node = { next: new WeakMap() }
+  return (providers) => {
     let node = root
-    for (const catalog of catalogs) {
+    for (const catalog of providers.map(catalogOf)) {
       const next = node.next.get(catalog) ?? { next: new WeakMap() }
       node.next.set(catalog, next)
       node = next
     }
-    if (node.key !== key) Object.assign(node, { value: make(), key })
+    const key = JSON.stringify(providers.map(({ name, description }) => [name, description?.length]))
+    if (node.key !== key) Object.assign(node, { value: make(providers), key })
     return node.value as Value
   }
 }

@@ -1,18 +1,17 @@
 // Code mode as one tool for any framework, and what the adapters share with it: the description, the grant and the answer.
-import { isUnsettled } from './agent-approval.ts'
 import { listCalls, type MadeCall, recordInto, storedCalls } from './agent-calls.ts'
 import { runNames, TOKEN_REFUSALS, takeToken } from './agent-continue.ts'
-import { describeWithin, PROGRAM_SCHEMA } from './agent-describe.ts'
-import { overlayFiles } from './agent-files.ts'
 import { type CodeToolOptions, readCodeToolOptions, type Setup } from './agent-options.ts'
-import { CONTINUING, type Granted, listProviders, PERSISTENCE, preamble } from './agent-prompt.ts'
-import { IMAGE_ROOM, render } from './agent-render.ts'
-import { checkFields, rule } from './options-rules.ts'
-import { isSearchCall, searchName, searchProvider } from './search-tools.ts'
+import { type Wording, writeDescription } from './agent-prompt.ts'
+import { IMAGE_ROOM, render, someOf } from './agent-render.ts'
+import { checkFields, isRecord, rule } from './options-rules.ts'
+import { isSearchCall, searchProvider } from './search-tools.ts'
 import { asFault, failedResult, invalid } from './shared-errors.ts'
+import { toolAlias } from './shared-names.ts'
 import { WATCH_CALLS } from './shared-private.ts'
+import { normalizeSpecifier } from './shared-specifier.ts'
 import { SESSION_RULES } from './store-options.ts'
-import type { ExecuteRequest, ExecuteResult, ResumeRequest } from './types.ts'
+import type { ExecuteRequest, ExecuteResult, ResumeRequest, RunOptions } from './types.ts'
 
 /**
  * One run, for the model and for you.
@@ -58,9 +57,6 @@ export interface CodeTool {
   resume: (request: Pick<ResumeRequest, 'runId' | 'decisions' | 'signal'>) => Promise<CodeToolResult>
 }
 
-/** A code tool as an adapter holds it, which adds guards and observers of its own to each request. */
-export type CodeMode = ReturnType<typeof openCodeMode>
-
 /** An outcome, with what only the model is told of a failure. */
 type Outcome = ExecuteResult & {
   calls?: MadeCall[]
@@ -69,12 +65,11 @@ type Outcome = ExecuteResult & {
   refusal?: string | undefined
 }
 
-/** The sentences of a description that depend on the adapter. */
-interface Wording {
-  withoutSession?: string
-  /** Given the name of the program's search function. */
-  howToFind?: (search: string) => string
-  images?: string
+export const PROGRAM_SCHEMA: CodeTool['inputSchema'] = {
+  type: 'object',
+  properties: { code: { type: 'string', description: 'The program' } },
+  required: ['code'],
+  additionalProperties: false,
 }
 
 export const SEND_CODE = 'Send { code }, with the program as a string.'
@@ -83,9 +78,26 @@ const SESSION_BUSY = `This program did not run, because an earlier one still run
 /** Of `outputLimit`, the most that the list of calls may take. */
 const CALLS_SHARE = 0.35
 
-const findWith = (search: string): string =>
-  `Find the tools first, with a program such as \`return await ${search}('a few keywords')\`.
-${search}(query: string, limit = 10) resolves to the TypeScript declarations of the best matches, or for '' to the names of all. Put commas between several needs.`
+/** Whether it is the resume that failed and not the run, which another resume may yet bring to its end. */
+export const isUnsettled = ({ failure }: ExecuteResult): boolean =>
+  failure?.resumable === true || failure?.code === 'RUN_NOT_FOUND'
+
+/** For an adapter that cannot resume: a suspension as a plain failure, which promises a model no later answer. */
+export function withoutSuspension(outcome: ExecuteResult): ExecuteResult {
+  if (!outcome.suspended) return outcome
+  const { suspended, ...failed } = outcome
+  const names = someOf([...new Set(suspended.pending.map(({ provider, tool }) => `${provider}.${toolAlias(tool)}`))])
+  const error = `The program stopped before calls that need approval (${names}), which cannot be given here. Its other calls were made, so do not run the program again.`
+  return { ...failed, error }
+}
+
+/** One call's files, over those that every call has. */
+function overlayFiles(base: RunOptions['files'], own: RunOptions['files']): RunOptions['files'] {
+  if (!base || !isRecord(own)) return own
+  const replaced = new Set(Object.keys(own).map(normalizeSpecifier))
+  const kept = Object.entries(base).filter(([path]) => !replaced.has(normalizeSpecifier(path)))
+  return { ...Object.fromEntries(kept), ...own }
+}
 
 /** What became of the session's variables. `announced` says that the description tells of the session. */
 function sessionNote({ state, failure, suspended }: ExecuteResult, announced: boolean): string | undefined {
@@ -100,32 +112,17 @@ function sessionNote({ state, failure, suspended }: ExecuteResult, announced: bo
     : undefined
 }
 
+/** A code tool as an adapter holds it, which adds guards and observers of its own to each request. */
 export function openCodeMode(setup: Setup, wording: Wording = {}) {
-  const { withoutSession = PERSISTENCE.never, howToFind = findWith, images } = wording
-  const { sandbox, defaults, runOptions, instructions, outputLimit, describeLimit, session, retainHandles } = setup
-  const given = Object.fromEntries(Object.entries(runOptions).filter(([, value]) => value !== undefined))
-  const providers = runOptions.providers ?? defaults?.providers ?? []
-  const guarded = runOptions.approve ? true : defaults && Boolean(defaults.approve)
-  const granted: Granted = { ...defaults, ...given, providers, guarded, inSession: Boolean(session) }
-  const names = setup.continuable ? runNames(providers) : undefined
+  const { sandbox, providers, runOptions, outputLimit, session, continuable, retainHandles } = setup
+  const names = continuable ? runNames(providers) : undefined
   /** Once search is offered it stays, since a model may still hold that description. */
   let searchable = false
 
-  function describe(): string {
-    const more = [names && CONTINUING, images, session ? PERSISTENCE.always : withoutSession]
-    const fixedLimit = session && defaults?.memoryLimitOf?.(session)
-    const head = preamble(
-      fixedLimit ? { ...granted, memoryLimit: fixedLimit } : granted,
-      more,
-      outputLimit,
-      instructions,
-    )
-    if (providers.length === 0) return head
-    const lead = `${head}\n\nIts globals:\n\n`
-    const declarations = describeWithin(providers, describeLimit - lead.length)
-    if (declarations !== undefined) return lead + declarations
-    searchable = true
-    return `${head}\n\n${howToFind(searchName(providers))}\nEach is a method of one of these globals:\n${listProviders(providers)}`
+  function describe(instructions = setup.instructions): string {
+    const { text, offersSearch } = writeDescription({ ...setup, instructions }, wording)
+    if (offersSearch) searchable = true
+    return text
   }
   describe()
 
@@ -144,15 +141,10 @@ export function openCodeMode(setup: Setup, wording: Wording = {}) {
   }
 
   async function execute(request: ExecuteRequest): Promise<Outcome> {
-    let program: ReturnType<typeof takeToken>
-    try {
-      program = takeToken(request.code, names !== undefined)
-    } catch (error) {
-      return failedResult(asFault(error), [])
-    }
-    const { code, token } = program
+    const { code, token, problem } = takeToken(request.code, continuable)
+    if (problem !== undefined) return failedResult(invalid(problem), [])
     const own = { ...(retainHandles && { retainHandles }), ...(session && { session }), ...request, code }
-    if (request.files) own.files = overlayFiles(granted.files, request.files)
+    if (request.files) own.files = overlayFiles(setup.files, request.files)
     const named = names?.nameRun(token, own.session)
     const calls: MadeCall[] = []
     const outcome = await sandbox.execute({ ...grant(searchable, calls), ...own, ...named })
@@ -191,7 +183,7 @@ export function openCodeMode(setup: Setup, wording: Wording = {}) {
     return { text: text + line, images, outcome }
   }
 
-  return { providers: () => providers, describe, execute, resume, show }
+  return { describe, execute, resume, show }
 }
 
 const RUN_RULES = { signal: rule.signal, files: rule.anything, ...SESSION_RULES }
@@ -214,7 +206,8 @@ const RESUME_RULES = { runId: rule.text, decisions: rule.anything, signal: rule.
  * ```
  */
 export function codeTool(options: CodeToolOptions): CodeTool {
-  const mode = openCodeMode(readCodeToolOptions(options, 'codeTool'), { withoutSession: PERSISTENCE.sometimes })
+  const withoutSession = 'Nothing is kept between programs, unless an answer says so.'
+  const mode = openCodeMode(readCodeToolOptions(options, 'codeTool'), { withoutSession })
 
   async function answer(start: () => Promise<ExecuteResult>, program?: string): Promise<CodeToolResult> {
     try {

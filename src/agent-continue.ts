@@ -1,8 +1,7 @@
 // The `// continues TOKEN` line, by which a model corrects a failed program without repeating its calls. A token is
 // random, and names a run only together with its code tool and session, so a model can continue only what it was shown.
-import { catalogOf } from './agent-catalog.ts'
-import { type ErrorCode, invalid } from './shared-errors.ts'
-import type { Provider } from './types.ts'
+import { catalogOf, type Providers } from './agent-catalog.ts'
+import type { ErrorCode } from './shared-errors.ts'
 
 const TOKEN_LENGTH = 20
 /** Anywhere in the program, since to overlook the line would repeat calls. */
@@ -26,24 +25,21 @@ function digest(value: unknown): string {
   return createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, TOKEN_LENGTH)
 }
 
-/** The program with its token's line left empty, and that token. Throws a fault for a line that cannot be honoured. */
-export function takeToken(program: string, continuable: boolean): { code: string; token: string | undefined } {
+/** The program with its token's line left empty, and that token. `problem` is why such a line cannot be honoured. */
+export function takeToken(program: string, continuable = false) {
   const [token, other] = new Set([...program.matchAll(TOKEN_LINE)].map(([, found = '']) => found.toLowerCase()))
-  if (token && !continuable) throw invalid(`Nothing ran: this tool cannot continue a failed program. ${CHECK_FIRST}`)
-  if (other) throw invalid(`Nothing ran: the program has several \`// continues\` lines. ${COPY_LINE}`)
+  if (token && !continuable)
+    return { problem: `Nothing ran: this tool cannot continue a failed program. ${CHECK_FIRST}` }
+  if (other) return { problem: `Nothing ran: the program has several \`// continues\` lines. ${COPY_LINE}` }
   if (!token && continuable && FIRST_LINE.test(program))
-    throw invalid(`Nothing ran: the first line holds no token. ${COPY_LINE} ${CHECK_FIRST}`)
-  return { code: token ? program.replace(TOKEN_LINE, '') : program, token }
+    return { problem: `Nothing ran: the first line holds no token. ${COPY_LINE} ${CHECK_FIRST}` }
+  return { code: program.replace(TOKEN_LINE, ''), token }
 }
 
 /** Names one code tool's runs. A tool is known by the names that it grants, so its copy in a replica is the same tool. */
-export function runNames(providers: readonly Provider[]) {
-  const granted = providers.map((each) => [
-    each.name,
-    ...catalogOf(each)
-      .tools.map(({ name }) => name)
-      .sort(),
-  ])
+export function runNames(providers: Providers) {
+  const namesOf = (provider: Providers[number]): string[] => catalogOf(provider).map(({ name }) => name)
+  const granted = providers.map((each) => [each.name, ...namesOf(each).sort()])
   const prefix = `code-${digest(granted.sort())}-`
   return {
     /** The options of `execute`. A correction's name follows from its token, so that no token is used by two programs. */

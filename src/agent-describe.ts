@@ -1,44 +1,37 @@
-// Tools as TypeScript declarations: the methods of their providers, with the types that they reach.
-import { type CatalogTool, cacheByCatalogs, catalogOf } from './agent-catalog.ts'
+// Tools as TypeScript declarations: the methods of their providers, with as much of their types as there is room for.
+import { type CatalogTool, cacheByProviders, catalogOf, type Providers } from './agent-catalog.ts'
 import { grantProviders } from './options-providers.ts'
 import { checked } from './options-rules.ts'
-import { type Detail, layOut, openGraph, type Part, WHOLE } from './schema-graph.ts'
-import { asList, asSchema, jsonSchemaOf } from './schema-read.ts'
-import { block, comment, memberName } from './schema-types.ts'
+import { type Chosen, type Part, readTypes, type Signature, SMALL, type Types } from './schema-graph.ts'
+import { asList, asSchema } from './schema-read.ts'
+import {
+  block,
+  type Comments,
+  comment,
+  fill,
+  MAX_DEPTH,
+  memberName,
+  SCHEMA_ROOM,
+  withComments,
+} from './schema-types.ts'
 import type { Provider } from './types.ts'
 
-/** A provider, and those of its tools that are to be declared. */
-export interface Chosen {
-  provider: Provider
-  tools: CatalogTool[]
+/** How much of one input, output or type a text shows. */
+export interface Detail {
+  comments: Comments
+  /** Characters within which its first level is shown. */
+  firstRoom: number
+  /** Characters within which deeper levels are shown too, nearest first. */
+  room: number
 }
 
 /** What a text shows of one tool. */
-export interface ToolView {
-  description: string
-  input: Detail
-  output: Detail
-}
+export type ToolView = { description: string; input: Detail; output: Detail }
 
-interface Signature {
-  input: Part | undefined
-  optional: boolean
-  output: Part
-}
+export const WHOLE: Detail = { comments: 'whole', firstRoom: Infinity, room: SCHEMA_ROOM }
+const SHORTEST_METHOD = '  (input: {}): Promise<{}>;'.length
 
-export type Types = ReturnType<typeof readTypes>
-
-export const PROGRAM_SCHEMA = {
-  type: 'object' as const,
-  properties: { code: { type: 'string' as const, description: 'The program' } },
-  required: ['code' as const],
-  additionalProperties: false as const,
-}
-
-/** The tools of each provider that are tried first, to learn whether all can fit. */
-const SAMPLE = 16
-
-export const allOf = (provider: Provider): Chosen => ({ provider, tools: catalogOf(provider).tools })
+export const allOf = (provider: Provider): Chosen => ({ provider, tools: catalogOf(provider) })
 
 /** Whether `tool()` may stand for `tool({})`. */
 function needsNothing(schema: unknown): boolean {
@@ -46,81 +39,95 @@ function needsNothing(schema: unknown): boolean {
   return type === 'object' && asList(required).length === 0 && !($ref || allOf || anyOf || oneOf)
 }
 
-/** Reads the tools' schemas, until that has been more than `work` characters. `complete` says that it read all. */
-export function readTypes(chosen: Chosen[], work: number = Infinity) {
-  const graph = openGraph(work)
-  const signatures = new Map<CatalogTool, Signature>()
-  for (const { provider, tools } of chosen)
-    for (const tool of tools) {
-      if (signatures.has(tool)) continue
-      const { inputSchema, outputSchema } = tool
-      const input = jsonSchemaOf(inputSchema, 'input')
-      signatures.set(tool, {
-        input: inputSchema && graph.add(input, provider.name, `${tool.alias}_input`),
-        optional: needsNothing(input),
-        output: graph.add(jsonSchemaOf(outputSchema, 'output'), provider.name, `${tool.alias}_output`),
-      })
+/** The parts that each root has room for, as they are to be written. */
+function layOut(roots: Map<Part, Detail>) {
+  const shown = new Map<Part, Pick<Part, 'note' | 'draft'>>()
+  for (const [root, { comments, firstRoom, room }] of roots) {
+    const depths = new Map([[root, root.outermost ? 0 : 1]])
+    let spent = 0
+    for (const [part, depth] of depths) {
+      const { note, draft } = shown.get(part) ?? {
+        note: withComments(part.note, comments),
+        draft: withComments(part.draft, comments),
+      }
+      const further = [...new Set(part.parts)].filter((each) => !depths.has(each))
+      const indents = part.referenced ? 0 : 2 * Math.min(depth, 4) * draft.split('\n').length
+      // A part that it names may need a line of its own, to say that it is left out.
+      const cost = further.reduce((sum, { name }) => sum + 2 * name.length, note.length + draft.length + indents)
+      // Nothing can name an outermost part, which is seldom more than one slot.
+      if (!part.outermost && (spent + cost > (depth === 1 ? firstRoom : room) || depth > MAX_DEPTH)) continue
+      spent += cost
+      shown.set(part, { note, draft })
+      for (const each of further) depths.set(each, depth + 1)
     }
-  return { signatures, ...graph.finish() }
+  }
+  return shown
 }
 
-/** The `chosen` as globals, and the types that they reach. `asked` are more types to declare. */
+/** The `chosen` as globals, the types that they reach, and as `stubs` those with no room. `asked` are more to declare. */
 export function declare(
   chosen: Chosen[],
-  { signatures, names }: Types,
+  { signatures }: Types,
   viewOf: (tool: CatalogTool) => ToolView,
-  asked: [Part, Detail][] = [],
+  asked = new Map<Part, Detail>(),
 ) {
-  const roots = [...asked]
+  const roots = new Map(asked)
   for (const tool of chosen.flatMap(({ tools }) => tools)) {
     const [{ input, output }, view] = [signatures.get(tool) as Signature, viewOf(tool)]
-    if (input) roots.push([input, view.input])
-    roots.push([output, view.output])
+    if (input) roots.set(input, view.input)
+    roots.set(output, view.output)
   }
-  const { typeOf, declarations, stubs } = layOut(roots, names)
+  const shown = layOut(roots)
+  const partsOf = (part: Part): Part[] => (shown.has(part) ? part.parts : [])
+  const uses = new Map([...roots.keys()].map((root) => [root, 0]))
+  // The loop also visits the parts that are added while it runs.
+  for (const [part] of uses) for (const each of partsOf(part)) uses.set(each, (uses.get(each) ?? 0) + 1)
+
+  function hasName(part: Part): boolean {
+    const draft = shown.get(part)?.draft
+    if (draft === undefined || part.referenced || asked.has(part)) return true
+    // Every cycle has a part that is used twice and holds another, so what is written in place ends.
+    return Number(uses.get(part)) > 1 && (draft.length > SMALL || part.parts.some((each) => !each.referenced))
+  }
+
+  const inSlot = (part: Part): string => (hasName(part) ? part.name : typeOf(part))
+  const typeOf = (part: Part): string => fill(shown.get(part)?.draft ?? 'unknown', partsOf(part).map(inSlot))
+  const declareType = (part: Part): string => `${shown.get(part)?.note ?? ''}type ${part.name} = ${typeOf(part)};`
 
   function declareProvider({ provider, tools }: Chosen): string {
     const head = `${comment(provider.description)}declare const ${provider.name}`
     const anyArguments = provider.positionalArgs === false ? 'input?: unknown' : '...args: unknown[]'
     if (!provider.tools) return `${head}: { [tool: string]: (${anyArguments}) => Promise<unknown> };`
     const methods = tools.map((tool) => {
-      const { input, optional, output } = signatures.get(tool) as Signature
-      const parameters = input ? `input${optional ? '?' : ''}: ${typeOf(input)}` : anyArguments
+      const { input, output } = signatures.get(tool) as Signature
+      const parameters = input ? `input${needsNothing(input.schema) ? '?' : ''}: ${typeOf(input)}` : anyArguments
       return `${comment(viewOf(tool).description)}${memberName(tool.alias)}(${parameters}): Promise<${typeOf(output)}>`
     })
     return `${head}: ${block(methods)};`
   }
 
-  return { globals: chosen.map(declareProvider).join('\n\n'), declarations, stubs }
-}
-
-function declareAll(chosen: Chosen[]): string {
-  const viewOf = ({ description }: CatalogTool): ToolView => ({ description, input: WHOLE, output: WHOLE })
-  const { globals, declarations, stubs } = declare(chosen, readTypes(chosen), viewOf)
-  if (stubs.length > 0) stubs.unshift('// These types are left out, since a schema that reaches them is too large.')
-  return [...declarations, ...stubs, globals].join('\n')
-}
-
-/** The greatest length that the declarations are known to exceed. */
-const knownLength = cacheByCatalogs<{ exceeds: number }>()
-
-/** The declarations, if they have at most `room` characters. To learn that they have more, a sample is enough. */
-export function describeWithin(providers: readonly Provider[], room: number): string | undefined {
-  const catalogs = providers.map(catalogOf)
-  if (catalogs.reduce((sum, { leastLength }) => sum + leastLength, 0) > room) return undefined
-  const key = JSON.stringify(providers.map(({ name, description }) => [name, description?.length]))
-  const known = knownLength(catalogs, key, () => ({ exceeds: 0 }))
-  for (let count = room === Infinity ? room : SAMPLE; room > known.exceeds; count *= 4) {
-    if (catalogs.every(({ tools }) => tools.length <= count)) {
-      const text = describeProviders(providers)
-      if (text.length <= room) return text
-      known.exceeds = text.length - 1
-    } else {
-      const sample = providers.map((provider) => ({ provider, tools: catalogOf(provider).tools.slice(0, count) }))
-      // With a margin, since a further tool may shorten the text by giving a type a name.
-      known.exceeds = Math.max(known.exceeds, Math.floor(declareAll(sample).length / 2))
-    }
+  const named = [...uses.keys()].filter(hasName)
+  return {
+    globals: chosen.map(declareProvider).join('\n\n'),
+    declarations: named.filter((part) => shown.has(part)).map(declareType),
+    stubs: named.filter((part) => !shown.has(part)).map(declareType),
   }
+}
+
+/** Characters that the declarations are known to have. At first that is the least that any schemas would give. */
+const knownLength = cacheByProviders((providers) => ({
+  length: providers
+    .flatMap(catalogOf)
+    .reduce((sum, { alias, description }) => sum + alias.length + description.trim().length + SHORTEST_METHOD, 0),
+}))
+
+/** The declarations, if they have at most `room` characters. */
+export function describeWithin(providers: Providers, room: number): string | undefined {
+  const known = knownLength(providers)
+  if (known.length > room) return undefined
+  const text = describeProviders(providers)
+  if (text.length <= room) return text
+  known.length = text.length
   return undefined
 }
 
@@ -141,5 +148,9 @@ export function describeWithin(providers: readonly Provider[], room: number): st
 export function describeProviders(providers: readonly Provider[]): string {
   // Describing what no run would accept only hides the mistake until later.
   checked(() => grantProviders(providers))
-  return declareAll(providers.map(allOf))
+  const chosen = providers.map(allOf)
+  const viewOf = ({ description }: CatalogTool): ToolView => ({ description, input: WHOLE, output: WHOLE })
+  const { globals, declarations, stubs } = declare(chosen, readTypes(chosen), viewOf)
+  if (stubs.length > 0) stubs.unshift('// These types are left out, since a schema that reaches them is too large.')
+  return [...declarations, ...stubs, globals].join('\n')
 }

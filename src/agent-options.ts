@@ -35,6 +35,7 @@ export interface CodeToolOptions extends RunOptions {
   continuable?: boolean | undefined
 }
 
+/** A code tool's options over its sandbox's. `runOptions` are those that it gives to each run. */
 export type Setup = ReturnType<typeof read>
 
 /** About 8,000 tokens. */
@@ -53,55 +54,34 @@ const RULES: Rules = {
   ...SESSION_RULES,
   ...RUN_RULES,
 }
+/** The adapters also take an `execute` request, though each call brings its own code and signal. */
+const ADAPTER_RULES: Rules = { ...RULES, code: rule.anything, signal: rule.anything, retainHandles: rule.anything }
 
 function read(options: object, maker: string, replaced: Partial<CodeToolOptions>) {
   if (!isRecord(options)) throw invalid(`${maker} takes an object, such as { sandbox, providers }.`)
   refuseSandboxOptions(options, maker)
   // Named, so that they are read from a prototype too.
-  const { sandbox, outputLimit = OUTPUT_LIMIT, approve, ...given } = options as CodeToolOptions
-  const {
-    instructions,
-    describeLimit = DESCRIBE_LIMIT,
-    session,
-    continuable,
-    ...own
-  } = { ...given, approve, ...replaced }
-  // The adapters also take an `execute` request, and each call brings its own code and signal.
-  const { code: _, signal: __, retainHandles, ...rest } = own as Partial<ExecuteRequest>
-  const runOptions: RunOptions = maker === 'codeTool' ? own : rest
-  checkFields({ instructions, describeLimit, session, continuable, ...runOptions }, RULES, 'option')
+  const { sandbox, outputLimit = OUTPUT_LIMIT, approve } = options as CodeToolOptions
+  const asked: CodeToolOptions & Partial<ExecuteRequest> = { ...options, sandbox, approve, ...replaced }
+  const given = checkFields(asked, maker === 'codeTool' ? RULES : ADAPTER_RULES, 'option')
+  const { describeLimit = DESCRIBE_LIMIT, session, continuable, retainHandles } = given
+  const runOptions: RunOptions = Object.fromEntries(Object.entries(given).filter(([name]) => name in RUN_RULES))
   if (typeof sandbox?.execute !== 'function') throw invalid('The option sandbox is required: one from createSandbox.')
   if (continuable && typeof sandbox.inspect !== 'function')
     throw invalid('The option continuable needs a sandbox with inspect.')
   /** Absent for a wrapper that hides its sandbox. */
   const defaults = defaultsOf(sandbox)
+  const request = { ...runOptions, code: '', session, retainHandles, runId: continuable ? 'any' : undefined }
   // A sandbox that cannot be seen may allow any size.
-  const settings = defaults ?? readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD })
-  readExecuteRequest(settings, {
-    ...runOptions,
-    code: '',
-    session,
-    retainHandles,
-    runId: continuable ? 'any' : undefined,
-  })
-  return {
-    sandbox,
-    defaults,
-    runOptions,
-    instructions,
-    outputLimit,
-    describeLimit,
-    session,
-    continuable,
-    retainHandles,
+  readExecuteRequest(defaults ?? readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD }), request)
+  if (!Number.isInteger(outputLimit) || outputLimit < SMALLEST_OUTPUT) {
+    const message = `The option outputLimit must be a whole number of at least ${SMALLEST_OUTPUT}, but got ${outputLimit}.`
+    throw Object.assign(new RangeError(message), { code: 'INVALID_REQUEST' })
   }
+  const providers = given.providers ?? defaults?.providers ?? []
+  return { ...defaults, ...given, providers, outputLimit, describeLimit, defaults, runOptions }
 }
 
 /** Throws an `INVALID_REQUEST` error for an option that is unknown, or that no run would accept. */
-export function readCodeToolOptions(options: object, maker: string, replaced: Partial<CodeToolOptions> = {}): Setup {
-  const setup = checked(() => read(options, maker, replaced))
-  const { outputLimit } = setup
-  if (Number.isInteger(outputLimit) && outputLimit >= SMALLEST_OUTPUT) return setup
-  const message = `The option outputLimit must be a whole number of at least ${SMALLEST_OUTPUT}, but got ${outputLimit}.`
-  throw Object.assign(new RangeError(message), { code: 'INVALID_REQUEST' })
-}
+export const readCodeToolOptions = (options: object, maker: string, replaced: Partial<CodeToolOptions> = {}): Setup =>
+  checked(() => read(options, maker, replaced))

@@ -1,17 +1,18 @@
 // A code tool's description: how to write a program, and what it may reach.
-import { catalogOf } from './agent-catalog.ts'
-import { listFiles } from './agent-files.ts'
+import { catalogOf, type Providers } from './agent-catalog.ts'
+import { describeWithin } from './agent-describe.ts'
+import type { Setup } from './agent-options.ts'
 import { clip } from './agent-render.ts'
 import { quote } from './schema-read.ts'
-import { BUILT_IN_MODULES, isListed } from './shared-specifier.ts'
-import type { Provider, RunOptions } from './types.ts'
+import { searchName } from './search-tools.ts'
+import { BUILT_IN_MODULES, isListed, normalizeSpecifier } from './shared-specifier.ts'
+import type { Provider } from './types.ts'
 
-/** A run's options over its sandbox's. The description says nothing of one that is absent. */
-export interface Granted extends RunOptions {
-  providers: readonly Provider[]
-  /** Whether any `approve` is there to ask. */
-  guarded: boolean | undefined
-  inSession: boolean
+/** The sentences of a description that depend on the adapter. */
+export interface Wording {
+  withoutSession?: string
+  howToFind?: string
+  images?: string
 }
 
 const NAMES_SHOWN = 50
@@ -23,37 +24,40 @@ Write the body of an async function: await the tools, and return what you need t
 Loop, filter and join in the program, and return only the answer, since long output is cut.
 A tool that fails throws. A failed program's answer lists the calls that it made, whose effects stand.`
 
-export const CONTINUING =
+const CONTINUING =
   'To correct a failed program, send all of it again with the `// continues TOKEN` line of its answer first. A call that already ran with the same arguments then gets its earlier answer, and is not made twice.'
 
-export const PERSISTENCE = {
-  never: 'Nothing is kept between programs.',
-  sometimes: 'Nothing is kept between programs, unless an answer says so.',
-  always: `Top-level variables, functions and imports persist from one program to the next, and may be declared again.
+const IN_SESSION = `Top-level variables, functions and imports persist from one program to the next, and may be declared again.
 A function that you only declare is not run, so end with a call of it.
-Load data once and use it in later programs. An answer says when variables were rolled back or lost.`,
-}
+Load data once and use it in later programs. An answer says when variables were rolled back or lost.`
 
-function list(names: readonly string[], count: number = names.length): string {
-  const rest = count - NAMES_SHOWN
+const findWith = (search: string): string =>
+  `Find the tools first, with a program such as \`return await ${search}('a few keywords')\`.
+${search}(query: string, limit = 10) resolves to the TypeScript declarations of the best matches, or for '' to the names of all. Put commas between several needs.`
+
+function list(names: readonly string[]): string {
+  const rest = names.length - NAMES_SHOWN
   return names.slice(0, NAMES_SHOWN).join(', ') + (rest > 0 ? ` and ${rest} more` : '')
 }
 
-function nodeLine({ files }: Granted): string {
+function nodeLine({ files }: Setup): string {
   const [modules, absent] = files ? [['fs', ...BUILT_IN_MODULES], ''] : [BUILT_IN_MODULES, 'fs, ']
   return `Of Node's modules there are only ${modules.join(', ')}. crypto has just hashes, HMACs, pbkdf2 and random values. There is no ${absent}process or child_process.`
 }
 
-function filesLine({ files, inSession }: Granted): string | undefined {
+function filesLine({ files, session }: Setup): string | undefined {
   if (!files) return undefined
-  const names = listFiles(files)
+  const names = Object.entries(files).map(([path, contents]) => {
+    const size = typeof contents === 'string' ? Buffer.byteLength(contents) : contents.byteLength
+    return `${JSON.stringify(normalizeSpecifier(path))} (${size} bytes)`
+  })
   const start =
     names.length > 0 ? `Each program finds these there, as they were given: ${list(names)}.` : 'It starts empty.'
   const kept = `What you write ${names.length > 0 ? 'under other names ' : ''}stays for later programs. `
-  return `fs works on a private file system in memory, from /, which import and fetch do not see. ${start} ${inSession ? kept : ''}The answer names the files that you write, which go to the user.`
+  return `fs works on a private file system in memory, from /, which import and fetch do not see. ${start} ${session ? kept : ''}The answer names the files that you write, which go to the user.`
 }
 
-function modulesLine({ modules }: Granted): string | undefined {
+function modulesLine({ modules }: Setup): string | undefined {
   if (!modules) return undefined
   // The packages first: there may be hundreds of files beneath them.
   const names = Object.keys(modules)
@@ -65,7 +69,7 @@ function modulesLine({ modules }: Granted): string | undefined {
 }
 
 /** Reads `hosts` alone, since the rest of `outbound` may hold credentials. */
-function fetchLine({ outbound, providers }: Granted): string | undefined {
+function fetchLine({ outbound, providers }: Setup): string | undefined {
   // A provider of that name, which is the usual one for an MCP server, takes the global.
   if (outbound === undefined || providers.some(({ name }) => name === 'fetch')) return undefined
   if (outbound === 'native') return 'fetch reaches the public internet.'
@@ -74,7 +78,9 @@ function fetchLine({ outbound, providers }: Granted): string | undefined {
   return `fetch reaches only these hosts: ${list(outbound.hosts.map((host) => quote(host)))}.`
 }
 
-function limitsLine({ timeout, countHostWaits, memoryLimit, callLimit }: Granted, outputLimit: number): string {
+function limitsLine(setup: Setup): string {
+  const { timeout, countHostWaits, callLimit, outputLimit, session, defaults } = setup
+  const memoryLimit = (session && defaults?.memoryLimitOf?.(session)) || setup.memoryLimit
   const limits = [
     timeout && `${timeout / 1000} s (${countHostWaits ? 'with' : 'not counting'} the time in tools)`,
     memoryLimit && `${memoryLimit} MB of memory`,
@@ -84,33 +90,37 @@ function limitsLine({ timeout, countHostWaits, memoryLimit, callLimit }: Granted
   return `A program has at most ${limits.filter(Boolean).join(', ')}.`
 }
 
-function approvalLine({ providers, guarded }: Granted): string | undefined {
-  const lists = providers.map((provider) => ({ name: provider.name, entries: catalogOf(provider).needingApproval }))
-  const names = lists.flatMap(({ name, entries }) =>
-    entries.slice(0, NAMES_SHOWN).map(({ alias }) => `${name}.${alias}`),
+function approvalLine({ providers, approve, defaults }: Setup): string | undefined {
+  const names = providers.flatMap((provider) =>
+    catalogOf(provider).flatMap(({ alias, needsApproval }) => (needsApproval ? `${provider.name}.${alias}` : [])),
   )
-  const count = lists.reduce((sum, { entries }) => sum + entries.length, 0)
   if (names.length === 0) return undefined
-  const then = guarded === false ? 'Nobody can give it here, so such a call' : 'A call that is refused'
-  return `These tools need approval, for some or all calls: ${list(names, count)}. ${then} throws ToolDeniedError.`
-}
-
-/** All of the description that comes before the tools. */
-export function preamble(
-  granted: Granted,
-  more: (string | undefined)[],
-  outputLimit: number,
-  instructions = '',
-): string {
-  const lines = [HOW_TO_WRITE, ...more, nodeLine(granted), filesLine(granted), modulesLine(granted), fetchLine(granted)]
-  const facts = [...lines, limitsLine(granted, outputLimit), approvalLine(granted)].filter(Boolean).join('\n')
-  return instructions ? `${facts}\n\n${instructions}` : facts
+  const then = defaults && !approve ? 'Nobody can give it here, so such a call' : 'A call that is refused'
+  return `These tools need approval, for some or all calls: ${list(names)}. ${then} throws ToolDeniedError.`
 }
 
 /** Stands in for the declarations, where they are too long. */
-export function listProviders(providers: readonly Provider[]): string {
+function listProviders(providers: Providers): string {
   const line = ({ name, description }: Provider): string =>
     description ? `- ${name}: ${quote(clip(description, DESCRIPTION_SHOWN))}` : `- ${name}`
   const isCut = providers.some(({ description = '' }) => clip(description, DESCRIPTION_SHOWN) !== description)
   return providers.map(line).join('\n') + (isCut ? "\nSearch for a global's name to read more of its description." : '')
+}
+
+/** Each may have a sentence about the setup. None says anything of an option that is absent. */
+const FACTS = [nodeLine, filesLine, modulesLine, fetchLine, limitsLine, approvalLine]
+
+/** `offersSearch` says that the text leaves the declarations to a search. */
+export function writeDescription(setup: Setup, wording: Wording): { text: string; offersSearch?: boolean } {
+  const { providers, continuable, session, instructions, describeLimit } = setup
+  const { withoutSession = 'Nothing is kept between programs.', howToFind = findWith(searchName(providers)) } = wording
+  const rules = [HOW_TO_WRITE, continuable && CONTINUING, wording.images, session ? IN_SESSION : withoutSession]
+  const facts = [...rules, ...FACTS.map((fact) => fact(setup))].filter(Boolean).join('\n')
+  const head = instructions ? `${facts}\n\n${instructions}` : facts
+  if (providers.length === 0) return { text: head }
+  const lead = `${head}\n\nIts globals:\n\n`
+  const declarations = describeWithin(providers, describeLimit - lead.length)
+  if (declarations !== undefined) return { text: lead + declarations }
+  const text = `${head}\n\n${howToFind}\nEach is a method of one of these globals:\n${listProviders(providers)}`
+  return { text, offersSearch: true }
 }

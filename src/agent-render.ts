@@ -1,17 +1,7 @@
 // What a model is shown of a run: JSON of a bounded size, in which every cut says what it left out.
-import { summarizeFiles } from './agent-files.ts'
 import type { ExecuteResult, Failure } from './types.ts'
 
-interface Image {
-  type: 'image'
-  data: string
-  mimeType: string
-}
-
-interface Written {
-  text: string
-  images: Image[]
-}
+type Image = { type: 'image'; data: string; mimeType: string }
 
 /** Characters kept for the outer keys and the note of a cut. */
 const FRAME = 200
@@ -20,6 +10,20 @@ const MAX_IMAGES = 20
 export const IMAGE_ROOM = 8 * 1024 * 1024
 const ELEMENTS_SHOWN = 10_000
 const SOURCE_SHOWN = 200
+const NAMES_SHOWN = 5
+
+/** By their first bytes and not their names, since a model's API refuses a whole request for one bad image. */
+const IMAGE_TYPES = {
+  'image/png': /^\x89PNG/,
+  'image/jpeg': /^\xff\xd8\xff/,
+  'image/gif': /^GIF8[79]a/,
+  'image/webp': /^RIFF.{4}WEBP/s,
+}
+
+export function imageTypeOf(bytes: Uint8Array): string | undefined {
+  const start = String.fromCharCode(...bytes.subarray(0, 12))
+  return Object.entries(IMAGE_TYPES).find(([, pattern]) => pattern.test(start))?.[0]
+}
 
 function showBinary(value: ArrayBuffer | ArrayBufferView): string {
   const { buffer = value as ArrayBuffer, byteOffset, byteLength } = value as Partial<ArrayBufferView>
@@ -47,13 +51,17 @@ export function asJson(value: unknown): unknown {
 }
 
 /** An MCP image block whose data a client would accept: base64, or bytes. */
-function asImage(value: object): Image | undefined {
-  const { type, data, mimeType } = value as Record<string, unknown>
+function asImage(value: unknown): Image | undefined {
+  const { type, data, mimeType } = (value ?? {}) as Record<string, unknown>
   if (type !== 'image' || typeof mimeType !== 'string' || !/^image\/[\w.+-]{1,40}$/.test(mimeType)) return undefined
   if (data instanceof Uint8Array) return { type, mimeType, data: Buffer.from(data).toString('base64') }
   if (typeof data !== 'string' || !data || /[^a-z\d+/=\s]/i.test(data)) return undefined
   return { type, mimeType, data: Buffer.from(data, 'base64').toString('base64') }
 }
+
+/** The first few names. */
+export const someOf = (names: string[]): string =>
+  names.slice(0, NAMES_SHOWN).join(', ') + (names.length > NAMES_SHOWN ? ' and more' : '')
 
 export function clip(text: string, length: number): string {
   // A cut that saves less than its own note is not worth making.
@@ -62,84 +70,67 @@ export function clip(text: string, length: number): string {
   return `${kept}[${text.length - kept.length} characters left out]`
 }
 
+function takeApart(given: unknown) {
+  const value = readable(given)
+  const keys = typeof value === 'object' && !Array.isArray(value) ? Object.keys(value ?? {}) : []
+  return { value, keys, image: asImage(given) }
+}
+
+/** The end is kept as well as the start: it holds the latest rows, and the last words before a failure. */
+function shortList(items: unknown[], shown: number): unknown[] {
+  const omitted = items.length - shown
+  return items.toSpliced(Math.ceil(shown * 0.75), omitted, ...(omitted > 0 ? [`[${omitted} items left out]`] : []))
+}
+
 /** Writes a value in at most `room` characters, at the greatest detail that fits. Its images follow `earlier`. */
-export function fitJson(
-  root: unknown,
-  room: number,
-  imageRoom = 0,
-  earlier: Image[] = [],
-): Written & { whole: boolean } {
+export function fitJson(root: unknown, room: number, imageRoom = 0, earlier: Image[] = []) {
   // Each attempt costs no more than `room`, provided that large values are only taken apart once.
-  const parts = new Map<object, { value: unknown; keys: string[]; image: Image | undefined }>()
-  function partsOf(object: object) {
-    let found = parts.get(object)
-    if (!found) {
-      const value = readable(object)
-      const keys = typeof value === 'object' && !Array.isArray(value) ? Object.keys(value as object) : []
-      found = { value, keys, image: asImage(object) }
-      parts.set(object, found)
-    }
-    return found
-  }
+  const parts = new Map<unknown, ReturnType<typeof takeApart>>()
 
   /** `detail` bounds the items of a list and, in proportion, keys, characters and depth. */
-  function attempt(detail: number): Written | undefined {
-    let text = ''
-    let imagesLeft = earlier.reduce((left, { data }) => left - data.length, imageRoom)
+  function attempt(detail: number) {
     const images = [...earlier]
-    const put = (piece: string): boolean => {
-      text += piece
-      return text.length <= room
-    }
-    const say = (words: string): boolean => words.length <= room && put(JSON.stringify(words))
-    const sayClipped = (words: string): boolean => say(clip(words, detail * 20))
+    /** Falls by no more than is written. Below 0 the attempt has failed, and writes nothing more. */
+    let left = room
 
-    function writeImage(image: Image): boolean {
-      const attached = images.length < MAX_IMAGES && image.data.length <= imagesLeft
-      if (attached) imagesLeft -= image.data.length
-      const label = attached ? `image ${images.push(image)}` : 'image left out'
-      return say(`[${label}: ${image.mimeType}, ${Buffer.byteLength(image.data, 'base64')} bytes]`)
+    function say(words: string): string {
+      const kept = clip(words, detail * 20)
+      left -= kept.length
+      return left < 0 ? '' : JSON.stringify(kept)
     }
 
-    function writeList(items: unknown[], shown: number, depth: number): boolean {
-      const omitted = Math.max(0, items.length - shown)
-      // The end is kept as well as the start: it holds the latest rows, and the last words before a failure.
-      const gapAt = omitted > 0 ? Math.ceil(shown * 0.75) : -1
-      put('[')
-      for (let index = 0; index < items.length; index += index === gapAt ? omitted : 1) {
-        if (index > 0) put(',')
-        if (!(index === gapAt ? say(`[${omitted} items left out]`) : write(items[index], depth))) return false
-      }
-      return put(']')
+    function writeImage(image: Image): string {
+      const size = [...images, image].reduce((sum, { data }) => sum + data.length, 0)
+      const label = images.length < MAX_IMAGES && size <= imageRoom ? `image ${images.push(image)}` : 'image left out'
+      return `"[${label}: ${image.mimeType}, ${Buffer.byteLength(image.data, 'base64')} bytes]"`
     }
 
-    function writeRecord(record: Record<string, unknown>, keys: string[], shown: number, depth: number): boolean {
-      put('{')
-      for (const [index, key] of keys.entries()) {
-        if (index > 0) put(',')
-        if (index >= shown) return put(`"[${keys.length - shown} keys left out]":null}`)
-        if (!(sayClipped(key) && put(':') && write(record[key], depth))) return false
-      }
-      return put('}')
+    function write(given: unknown, depth: number): string {
+      if (left < 0) return ''
+      const found = parts.get(given) ?? takeApart(given)
+      if (typeof given === 'object') parts.set(given, found)
+      const { value, keys, image } = found
+      if (image) return writeImage(image)
+      if (typeof value === 'string') return say(value)
+      if (typeof value !== 'object' || value === null) return JSON.stringify(value)
+      const isList = Array.isArray(value)
+      const { length } = isList ? value : keys
+      const shown = depth > detail ? 0 : Math.min(length, isList ? detail : detail * 4)
+      left -= shown
+      if (left < 0) return ''
+      if (isList) return `[${shortList(value, shown).map((item) => write(item, depth + 1))}]`
+      const members = keys.slice(0, shown).map((key) => `${say(key)}:${write(Reflect.get(value, key), depth + 1)}`)
+      if (shown < length) members.push(`"[${length - shown} keys left out]":null`)
+      return `{${members}}`
     }
 
-    function write(given: unknown, depth: number): boolean {
-      const found = typeof given === 'object' && given !== null ? partsOf(given) : undefined
-      const value = found ? found.value : readable(given)
-      if (found?.image) return writeImage(found.image)
-      if (typeof value === 'string') return sayClipped(value)
-      if (!found) return put(JSON.stringify(value))
-      const shown = depth > detail ? 0 : detail
-      if (Array.isArray(value)) return writeList(value, shown, depth + 1)
-      return writeRecord(value as Record<string, unknown>, found.keys, shown * 4, depth + 1)
-    }
-
-    return write(root, 0) ? { text, images } : undefined
+    const text = write(root, 0)
+    return left >= 0 && text.length <= room ? { text, images } : undefined
   }
 
   const whole = attempt(Infinity)
   if (whole) return { ...whole, whole: true }
-  let best: Written = { text: '"[left out]"', images: earlier }
+  let best = { text: '"[left out]"', images: earlier }
   for (let low = 0, high = room; low <= high; ) {
     const detail = Math.floor((low + high) / 2)
     const written = attempt(detail)
@@ -148,6 +139,16 @@ export function fitJson(
   }
   return { ...best, whole: false }
 }
+
+/** What became of a file, in a few words, or as an image block. */
+function showFile(data: Uint8Array | null): unknown {
+  if (!data) return 'removed'
+  const mimeType = imageTypeOf(data)
+  return mimeType ? { type: 'image', data, mimeType } : `written, ${data.length} bytes`
+}
+
+export const logLines = ({ logs }: ExecuteResult): string[] =>
+  logs.map(({ level, text }) => (level === 'log' ? text : `[${level}] ${text}`))
 
 function showFailure({ code, name, hint, cause, line, column }: Failure, message: string, program?: string): object {
   const said = { code, name, message, ...(hint && { hint }), ...(cause && { cause }) }
@@ -169,12 +170,12 @@ export function render(
   more: string[],
   limit: number,
   imageRoom: number,
-): Written {
+) {
   const whole = limit - FRAME - more.join().length
-  const written = summarizeFiles(outcome.files)
-  const files = written && fitJson(written, Math.floor(whole / 4), imageRoom)
+  const written = Object.entries(outcome.files ?? {}).map(([path, data]) => [path, showFile(data)])
+  const files = written.length > 0 ? fitJson(Object.fromEntries(written), Math.floor(whole / 4), imageRoom) : undefined
   const room = whole - (files ? files.text.length + ',"files":'.length : 0)
-  const lines = outcome.logs.map(({ level, text }) => (level === 'log' ? text : `[${level}] ${text}`))
+  const lines = logLines(outcome)
   const [key, value] = outcome.failure
     ? ['error', showFailure(outcome.failure, outcome.error, program)]
     : ['result', outcome.result]

@@ -1,9 +1,9 @@
 // An AI SDK tool set as a provider.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { asSchema, type FlexibleSchema, type Tool, type ToolSet } from 'ai'
-import { wasDecided } from './agent-approval.ts'
 import { type Provider, type ToolContext, type ToolDefinition, toolContext } from './index.ts'
 import { jsonSchemaOf } from './schema-read.ts'
+import { DECIDED } from './shared-private.ts'
 
 type InnerTool = ToolSet[string]
 /** What the SDK gives a tool. Its own name for that takes an argument in version 7, and none in 6. */
@@ -132,7 +132,7 @@ async function callTool(inner: InnerTool, input: unknown): Promise<unknown> {
   const call = toolContext()
   const { runId, signal, provider, tool } = call
   const { options, needed } = await takePrepared(call, inner, input)
-  if (needed && outerCall.getStore()?.guardedRun !== runId && !wasDecided(call)) {
+  if (needed && outerCall.getStore()?.guardedRun !== runId && !Reflect.get(call, DECIDED)) {
     const message = `The call to ${provider}.${tool} needs approval, and createCodeTool was given no approve. Go on without it.`
     throw Object.assign(new Error(message), { name: 'ToolDeniedError' })
   }

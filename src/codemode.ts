@@ -3,7 +3,8 @@
  *
  * @module isolet/codemode
  */
-import { withoutSuspension } from './agent-approval.ts'
+import { withoutSuspension } from './agent-code-tool.ts'
+import { logLines } from './agent-render.ts'
 import { type Provider, parseForDispatch, type Sandbox, stringifyForDispatch } from './index.ts'
 
 /**
@@ -137,9 +138,8 @@ export function createExecutor(sandbox: Sandbox): Executor {
         callConnector(connectors.find(({ name }) => name === provider) as Connector, method, argsJson),
       consoleFormat: 'string',
     })
-    const { result, error, logs } = withoutSuspension(outcome)
-    const lines = logs.map(({ level, text }) => (level === 'log' ? text : `[${level}] ${text}`))
-    return error === undefined ? { result, logs: lines } : { result, error, logs: lines }
+    const { result, error } = withoutSuspension(outcome)
+    return { result, ...(error !== undefined && { error }), logs: logLines(outcome) }
   }
   return {
     execute: (...args) =>

@@ -8,7 +8,6 @@ import {
   type Transport,
 } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
-import type { ToolCall } from './index.ts'
 import { presetServer } from './mcp-internals.ts'
 import type { CodeTools, Program, ToolAnswer } from './mcp-server-tools.ts'
 import type { Channel } from './mcp-transport.ts'
@@ -38,33 +37,34 @@ export interface Service {
   onerror: (error: Error) => void
 }
 
-/** Reports the progress of one call of `execute`. */
-function reportProgress(send: (report: { progress: number; message: string }) => void) {
+/** Runs a program, and reports each of its calls and each silence as progress. */
+function withProgress(
+  program: Program,
+  report: (progress: number, message: string) => void,
+  execute: (program: Program) => Promise<Answer>,
+): Promise<Answer> {
   const started = performance.now()
-  let calls = 0
-  let beats = 0
-  let stopped = false
+  let [calls, beats, stopped] = [0, 0, false]
 
   const heartbeat = setInterval(() => {
     beats++
-    const message = `Still running after ${Math.round((performance.now() - started) / 1000)} s`
     // Each report must exceed the last, and the whole numbers count calls.
-    send({ progress: calls + beats / (beats + 1), message })
+    report(calls + beats / (beats + 1), `Still running after ${Math.round((performance.now() - started) / 1000)} s`)
   }, HEARTBEAT_MS).unref()
 
-  function called({ provider, tool }: ToolCall): void {
+  const onToolCall: Program['onToolCall'] = (call) => {
     // A hung tool may settle after the answer, which nothing may follow.
-    if (stopped || (++calls > EAGER_REPORTS && calls % EAGER_REPORTS !== 0)) return
-    heartbeat.refresh()
-    send({ progress: calls, message: `${provider}.${tool}` })
+    if (!stopped && (++calls <= EAGER_REPORTS || calls % EAGER_REPORTS === 0)) {
+      heartbeat.refresh()
+      report(calls, `${call.provider}.${call.tool}`)
+    }
+    return program.onToolCall?.(call)
   }
 
-  function stop(): void {
+  return execute({ ...program, onToolCall }).finally(() => {
     stopped = true
     clearInterval(heartbeat)
-  }
-
-  return { called, stop }
+  })
 }
 
 /** A server for one connection. `revision` is for one that somebody else has negotiated. */
@@ -82,23 +82,14 @@ export function newServer(service: Service, revision?: string): Server {
     const { id, _meta, signal: cancelled, notify } = context.mcpReq
     const other = signalOf?.(id)
     const signal = other ? AbortSignal.any([cancelled, other]) : cancelled
-    const { onToolCall } = tools.setup.runOptions
-    const program: Program = { code, signal, onToolCall, session: claimSession() }
+    const program: Program = { code, signal, onToolCall: tools.setup.runOptions.onToolCall, session: claimSession() }
     const progressToken = _meta?.progressToken
     if (progressToken === undefined) return execute(program, context, server)
-    const progress = reportProgress((report) => {
-      if (!signal.aborted)
-        notify({ method: 'notifications/progress', params: { progressToken, ...report } }).catch(onerror)
-    })
-    program.onToolCall = (call) => {
-      progress.called(call)
-      return onToolCall?.(call)
+    function report(progress: number, message: string): void {
+      const params = { progressToken, progress, message }
+      if (!signal.aborted) notify({ method: 'notifications/progress', params }).catch(onerror)
     }
-    try {
-      return await execute(program, context, server)
-    } finally {
-      progress.stop()
-    }
+    return withProgress(program, report, (watched) => execute(watched, context, server))
   }
 
   server.setRequestHandler('tools/list', () => ({ tools: tools.list() as Tool[] }))

@@ -37,51 +37,31 @@ export interface CodeServer {
 }
 
 const INFO = { name: 'isolet', version: '1' }
-const abandoned = new FinalizationRegistry<() => void>((release) => release())
+const abandoned = new FinalizationRegistry<() => unknown>((release) => release())
 
 /**
- * A server's transports and their sessions. Transports are held weakly, since stateless HTTP makes one for each
- * request and need not close it.
+ * A transport's session. The transport is held weakly, since stateless HTTP makes one for each request and need not
+ * close it. Until the session is forgotten, `closers` has a function that closes both.
  */
-function trackConnections(sandbox: Sandbox) {
-  const transports = new Map<WeakRef<McpTransport>, () => void>()
-  const closing = new Set<Promise<unknown>>()
+function trackConnection(transport: WeakRef<McpTransport>, sandbox: Sandbox, closers: Set<() => Promise<void>>) {
+  let session: string | undefined
+  let released: Promise<void> | undefined
 
-  /** A function of its own, so that no closure in it can hold the transport. */
-  function track(transport: WeakRef<McpTransport>) {
-    let session: string | undefined
-    function claimSession(): string {
-      session ??= `mcp-${crypto.randomUUID()}`
-      return session
-    }
-    function release(): void {
-      transports.delete(transport)
-      abandoned.unregister(transport)
-      if (!session) return
-      const done: Promise<unknown> = sandbox
-        .closeSession(session)
-        .catch((error) => transport.deref()?.onerror?.(error))
-        .finally(() => closing.delete(done))
-      closing.add(done)
-      session = undefined
-    }
-    transports.set(transport, release)
-    return { claimSession, release }
+  async function forget(): Promise<void> {
+    abandoned.unregister(transport)
+    if (session) await sandbox.closeSession(session).catch((error) => transport.deref()?.onerror?.(error))
+    closers.delete(close)
   }
-
-  function add(transport: McpTransport) {
-    const weak = new WeakRef(transport)
-    const connection = track(weak)
-    abandoned.register(transport, connection.release, weak)
-    return connection
-  }
+  const release = (): Promise<void> => (released ??= forget())
 
   async function close(): Promise<void> {
-    await Promise.all([...transports].map(([each, release]) => (each.deref() ?? { close: release }).close()))
-    await Promise.all(closing)
+    if (!released) await transport.deref()?.close()
+    await release()
   }
 
-  return { add, close }
+  closers.add(close)
+  abandoned.register(transport.deref() as McpTransport, release, transport)
+  return { release, claimSession: (): string => (session ??= `mcp-${crypto.randomUUID()}`) }
 }
 
 /**
@@ -109,12 +89,12 @@ export function createCodeServer<Hosted = unknown>(options: CodeServerOptions): 
   if (named && typeof sandbox.closeSession !== 'function')
     throw toError(invalid('The option session needs a sandbox with closeSession.'))
   const tools = openCodeTools(setup)
-  const connections = trackConnections(sandbox)
+  const closers = new Set<() => Promise<void>>()
   const { facade, takeSettings } = serverFacade(INFO)
 
   async function connect(transport: McpTransport): Promise<void> {
     const { revision, onclose } = takeSettings()
-    const connection = connections.add(transport)
+    const connection = trackConnection(new WeakRef(transport), sandbox, closers)
     const { channel, open, signalOf } = openChannel(transport, () => {
       connection.release()
       onclose?.()
@@ -122,15 +102,11 @@ export function createCodeServer<Hosted = unknown>(options: CodeServerOptions): 
     // The SDK is large, and a caller who only wants `mcpProvider` should not load it.
     const { serveChannel } = await import('./mcp-server-protocol.ts')
     const claimSession = session === true ? connection.claimSession : () => named
-    await serveChannel(channel, revision, {
-      tools,
-      info: INFO,
-      claimSession,
-      signalOf,
-      onerror: (error) => transport.onerror?.(error),
-    })
+    const onerror = (error: Error) => transport.onerror?.(error)
+    await serveChannel(channel, revision, { tools, info: INFO, claimSession, signalOf, onerror })
     await open()
   }
 
-  return Object.assign(facade, { connect, close: connections.close }) as CodeServer & Hosted
+  const close = async () => void (await Promise.all([...closers].map((each) => each())))
+  return Object.assign(facade, { connect, close }) as CodeServer & Hosted
 }

@@ -1,22 +1,19 @@
-// Many schemas as one graph of types, in which a schema that they share, or an equal copy of it, is one part.
-// A layout chooses the parts that one text has room for, and declares some of them under a name.
-import { type Document, definitionsOf, resolve, resolvesAlike, type Schema } from './schema-read.ts'
-import {
-  type Comments,
-  draftOf,
-  fill,
-  MAX_DEPTH,
-  markedComment,
-  notesOn,
-  renumber,
-  SCHEMA_ROOM,
-  slot,
-  slotsIn,
-  withComments,
-} from './schema-types.ts'
+// The schemas of many tools as one graph of types, in which a schema that they share, or an equal copy of it, is one part.
+import type { CatalogTool } from './agent-catalog.ts'
+import { type Document, definitionsOf, jsonSchemaOf, resolvesAlike, type Schema } from './schema-read.ts'
+import { draftOf, MAX_DEPTH, markedComment, notesOn, SCHEMA_ROOM } from './schema-types.ts'
+import type { Provider } from './types.ts'
+
+/** A provider, and some of its tools. */
+export interface Chosen {
+  provider: Provider
+  tools: CatalogTool[]
+}
 
 /** A type that may be written in place, or be declared under a name. */
 export interface Part {
+  /** Empty for one that no other part holds. */
+  name: string
   /** The provider whose tools reach it, or `shared` if those of several do. */
   provider?: string
   /** What to name it after: its `$ref`, title or key, or else what its users' names have in common. */
@@ -26,40 +23,31 @@ export interface Part {
   /** Whether it is a tool's input or output as it stands in the method, which is always written in place. */
   outermost: boolean
   note: string
-  /** Its slots are numbered as `parts` is. */
   draft: string
+  /** One for each slot of the draft. */
   parts: Part[]
   schema: unknown
   /** The parts that it names outside any object or array. */
   bare: Set<Part>
 }
 
-/** How much of one input, output or type a text shows. */
-export interface Detail {
-  comments: Comments
-  /** Characters within which its first level is shown. */
-  firstRoom: number
-  /** Characters within which deeper levels are shown too, nearest first. */
-  room: number
-}
+export type Signature = { input: Part | undefined; output: Part }
+export type Types = ReturnType<typeof readTypes>
 
-export const WHOLE: Detail = { comments: 'whole', firstRoom: Infinity, room: SCHEMA_ROOM }
 export const SHARED = 'shared'
 /** Bounds on what one schema may add, since a getter can make it endless. Stripe's whole API is within both. */
 const MAX_PARTS = 10_000
 const MAX_WORK = 10_000_000
 /** Characters of a draft that cost less to repeat than to name. */
-const SMALL = 120
+export const SMALL = 120
 const LONGEST_HINT = 60
 
 const wordsOf = (hint = ''): string[] => hint.slice(0, LONGEST_HINT).match(/[\p{ID_Start}\d]+/gu) ?? []
 
-const commonWords = (a: string | undefined, b: string | undefined): string | undefined =>
-  a === b
-    ? a
-    : wordsOf(a)
-        .filter((word) => wordsOf(b).includes(word))
-        .join('_')
+function commonWords(a: string | undefined, b: string | undefined): string | undefined {
+  const shared = (word: string): boolean => wordsOf(b).includes(word)
+  return a === b ? a : wordsOf(a).filter(shared).join('_')
+}
 
 function reaches(from: Part, to: Part): boolean {
   const seen = new Set([from])
@@ -111,43 +99,43 @@ function nameAfterUsers(all: Part[]): void {
   }
 }
 
-/** Gives each part a name of its own. Those of `$ref`s choose first. */
-function nameParts(parts: Part[]): Map<Part, string> {
+/** Gives each part that another holds a name of its own. Those of `$ref`s choose first. */
+function nameParts(parts: Part[]): void {
   const counts = new Map<string, number>()
-  function name({ provider, hint }: Part): string {
+  const held = [...new Set(parts.flatMap((part) => part.parts))]
+  for (const part of held.sort((a, b) => Number(b.referenced) - Number(a.referenced))) {
     // The prefix keeps a definition called Promise or Date from hiding the real one.
-    const stem = `${provider}_${wordsOf(hint).join('_') || 'Item'}`
+    const stem = `${part.provider}_${wordsOf(part.hint).join('_') || 'Item'}`
     const count = (counts.get(stem) ?? 0) + 1
     counts.set(stem, count)
-    return count === 1 ? stem : `${stem}$${count}`
+    part.name = count === 1 ? stem : `${stem}$${count}`
   }
-  const held = [...new Set(parts.flatMap((part) => part.parts))]
-  return new Map(held.sort((a, b) => Number(b.referenced) - Number(a.referenced)).map((part) => [part, name(part)]))
 }
 
-/** What is added after `allowed` characters of work stays `unknown`. */
-export function openGraph(allowed: number) {
+/** Reads the tools' schemas, until that has been `allowed` characters of work. `complete` says that it read all. */
+export function readTypes(chosen: Chosen[], allowed: number = Infinity) {
   const all: Part[] = []
-  /** By their definitions, so that tools with the same ones read each of them once. */
-  const documents = new Map<unknown, Document & { found: Map<unknown, Part> }>()
+  /** By their definitions, so that tools with the same ones read each of them once. `found` has places in `all`. */
+  const documents = new Map<unknown, Document & { found: Map<Schema, number> }>()
   let work = 0
 
+  function create(schema: unknown, hint: string | undefined): number {
+    const blank = { name: '', referenced: false, outermost: false, note: '', draft: 'unknown', parts: [] }
+    return all.push({ ...blank, schema, hint, bare: new Set() }) - 1
+  }
+
   /** The type of a tool's input or output. */
-  function add(root: unknown, provider: string, rootHint: string): Part {
+  function add(provider: string, tool: CatalogTool, side: 'input' | 'output'): Part {
+    const root = jsonSchemaOf(tool[`${side}Schema`], side)
     const last = documents.get(definitionsOf(root))
     const document = last && resolvesAlike(last, root) ? last : { root, used: new Map(), found: new Map() }
     document.root = root
     documents.set(definitionsOf(root), document)
-    const [first, most] = [all.length, Math.min(allowed, work + MAX_WORK)]
 
-    function create(schema: unknown, hint: string | undefined): Part {
-      const blank = { referenced: false, outermost: false, note: '', draft: 'unknown', parts: [] }
-      return all[all.push({ ...blank, schema, hint, bare: new Set() }) - 1] as Part
-    }
-
-    function link(from: Part, schema: Schema, hint: string, bare: boolean, ref?: string): string | undefined {
-      const to: Part = document.found.get(schema) ?? create(schema, hint || undefined)
-      document.found.set(schema, to)
+    function link(from: Part, schema: Schema, hint: string, bare: boolean, ref?: string): number | undefined {
+      const number = document.found.get(schema) ?? create(schema, hint || undefined)
+      document.found.set(schema, number)
+      const to = all[number] as Part
       // TypeScript lets an alias recur only inside an object or an array.
       if (bare && reaches(to, from)) return undefined
       if (bare) from.bare.add(to)
@@ -157,91 +145,30 @@ export function openGraph(allowed: number) {
         Object.assign(to, { referenced: true, hint: /[^#/]*$/.exec(ref.slice(-200))?.[0] || to.hint, note })
         work += notes.length
       }
-      const at = from.parts.indexOf(to)
-      return slot(at < 0 ? from.parts.push(to) - 1 : at)
+      return number
     }
 
-    const use = Object.assign(create(root, rootHint), { provider, outermost: true })
+    const [first, most] = [create(root, `${tool.alias}_${side}`), Math.min(allowed, work + MAX_WORK)]
+    const use = Object.assign(all[first] as Part, { provider, outermost: true })
     // The loop also visits the parts that are added while it runs.
     for (let at = first; at < all.length && at - first < MAX_PARTS && work < most; at++) {
       const part = all[at] as Part
-      const { draft, cost } = draftOf(part.schema, part.outermost, {
-        resolve: (ref) => resolve(document, ref),
-        link: (...given) => link(part, ...given),
-      })
-      // A union that widened to `unknown` has dropped the members before.
-      const kept = new Map<number, number>()
-      part.draft = renumber(draft, (number) => kept.get(number) ?? kept.set(number, kept.size).size - 1)
-      part.parts = [...kept.keys()].map((number) => part.parts[number] as Part)
+      const { draft, numbers, cost } = draftOf(part.schema, part.outermost, document, link.bind(null, part))
+      Object.assign(part, { draft, parts: numbers.map((number) => all[number]) })
       work += cost
     }
     return use
   }
 
-  /** Makes equal parts one, and names them. Nothing can be added afterwards. */
-  function finish(): { names: Map<Part, string>; complete: boolean } {
-    const parts = mergeEqual(all)
-    nameAfterUsers(all)
-    return { names: nameParts(parts), complete: work < allowed }
-  }
-
-  return { add, finish }
-}
-
-/** Lays out each root in its detail. A root that is not outermost was asked for by name, and is declared under it. */
-export function layOut(roots: [Part, Detail][], names: Map<Part, string>) {
-  const shown = new Map<Part, { note: string; draft: string }>()
-  const nameOf = (part: Part): string => names.get(part) as string
-
-  for (const [root, { comments, firstRoom, room }] of roots) {
-    const depths = new Map([[root, root.outermost ? 0 : 1]])
-    let spent = 0
-    for (const [part, depth] of depths) {
-      const { note, draft } = shown.get(part) ?? {
-        note: withComments(part.note, comments),
-        draft: withComments(part.draft, comments),
-      }
-      const further = part.parts.filter((each) => !depths.has(each))
-      const indents = part.referenced ? 0 : 2 * Math.min(depth, 4) * draft.split('\n').length
-      // A part that it names may need a line of its own, to say that it is left out.
-      const cost = further.reduce((sum, each) => sum + 2 * nameOf(each).length, note.length + draft.length + indents)
-      // Nothing can name an outermost part, which is seldom more than one slot.
-      if (!part.outermost && (spent + cost > (depth === 1 ? firstRoom : room) || depth > MAX_DEPTH)) continue
-      spent += cost
-      shown.set(part, { note, draft })
-      for (const each of further) depths.set(each, depth + 1)
-    }
-  }
-
-  const reached = new Set(roots.map(([root]) => root))
-  const asked = [...reached].filter(({ outermost }) => !outermost)
-  const uses = new Map(asked.map((part) => [part, 0]))
-  for (const part of reached)
-    for (const number of slotsIn(shown.get(part)?.draft ?? '')) {
-      const each = part.parts[number] as Part
-      uses.set(each, (uses.get(each) ?? 0) + 1)
-      reached.add(each)
-    }
-
-  function hasName(part: Part): boolean {
-    const draft = shown.get(part)?.draft
-    if (draft === undefined || part.referenced || asked.includes(part)) return true
-    // Every cycle has a part that is used twice and holds another, so what is written in place ends.
-    return uses.get(part) !== 1 && (draft.length > SMALL || part.parts.some((each) => !each.referenced))
-  }
-
-  const typeOf = (part: Part): string =>
-    fill(shown.get(part)?.draft ?? 'unknown', (number) => {
-      const each = part.parts[number] as Part
-      return hasName(each) ? nameOf(each) : typeOf(each)
-    })
-  const declare = (part: Part): string => `${shown.get(part)?.note ?? ''}type ${nameOf(part)} = ${typeOf(part)};`
-  const named = [...uses.keys()].filter(hasName)
-
-  return {
-    typeOf,
-    declarations: named.filter((part) => shown.has(part)).map(declare),
-    /** Declares as `unknown` the types that had no room. */
-    stubs: named.filter((part) => !shown.has(part)).map(declare),
-  }
+  const signatures = new Map<CatalogTool, Signature>()
+  for (const { provider, tools } of chosen)
+    for (const tool of tools.filter((each) => !signatures.has(each)))
+      signatures.set(tool, {
+        input: tool.inputSchema && add(provider.name, tool, 'input'),
+        output: add(provider.name, tool, 'output'),
+      })
+  const parts = mergeEqual(all)
+  nameAfterUsers(all)
+  nameParts(parts)
+  return { signatures, parts, complete: work < allowed }
 }

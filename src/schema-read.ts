@@ -7,9 +7,6 @@ export const isSchema = (value: unknown): value is Schema => typeof value === 'o
 export const asSchema = (value: unknown): Schema => (isSchema(value) ? value : {})
 export const asList = (value: unknown): unknown[] => (Array.isArray(value) ? value : [])
 
-export const isLiteral = (value: unknown): boolean =>
-  value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value)
-
 /** JSON on one line whatever it holds, so that quoted text cannot pass for a line of the prompt. */
 export const quote = (value: unknown, replacer?: (key: string, member: unknown) => unknown): string =>
   JSON.stringify(value, replacer).replace(

@@ -1,6 +1,6 @@
 // A JSON Schema as the draft of a TypeScript type. What a type cannot say, or what does not fit, widens to `unknown`.
-// A draft is the type's text, with marks around its comments and a numbered slot for each part that is drafted apart.
-import { asList, asSchema, isLiteral, isSchema, quote, type Schema } from './schema-read.ts'
+// A draft is the type's text, with marks around its comments and a slot for each part that is drafted apart.
+import { asList, asSchema, type Document, isSchema, quote, resolve, type Schema } from './schema-read.ts'
 import { isIdentifier } from './shared-names.ts'
 
 export type Comments = 'whole' | 'short' | 'none'
@@ -72,30 +72,20 @@ function objectText(members: string[]): string {
   return fits ? line : block(members)
 }
 
-/** Stands for the part of that number in a draft. */
-export const slot = (number: number): string => `${PART}${number}${PART}`
-
-export const renumber = (draft: string, change: (number: number) => number): string =>
-  between(draft, PART, (piece) => PART + piece.replace(/\d+/, (number) => `${change(Number(number))}`) + PART)
-
-/** The number in each slot, in order. */
-export const slotsIn = (draft: string): number[] =>
-  draft.split(PART).flatMap((piece, at) => (at % 2 === 0 ? [] : Number(piece.replace('(', ''))))
-
 /** Brackets a type unless it plainly needs none. Of a part, that is known only once it is filled in. */
 function grouped(type: string): string {
   if (type.startsWith(PART) && type.indexOf(PART, 1) === type.length - 1) return `${PART}(${type.slice(1)}`
   return / [|&] |^\//.test(type) || type.startsWith(NOTE) ? `(${type})` : type
 }
 
-/** A draft with each part's text in its slot, indented as that line is. */
-export function fill(draft: string, textOf: (number: number) => string): string {
-  if (!draft.includes(PART)) return draft
-  let indent = ''
+/** A draft with the texts in its slots, in order, each indented as its line is. */
+export function fill(draft: string, texts: string[]): string {
+  if (texts.length === 0) return draft
+  let [indent, filled] = ['', 0]
   const text = between(draft, PART, (piece, before) => {
     if (before.includes('\n')) indent = /^(?: {2})*/.exec(before.slice(before.lastIndexOf('\n') + 1))?.[0] ?? ''
-    const type = piece.startsWith('(') ? grouped(textOf(Number(piece.slice(1)))) : textOf(Number(piece))
-    return type.replaceAll('\n', `\n${indent}`)
+    const type = texts[filled++] as string
+    return (piece.startsWith('(') ? grouped(type) : type).replaceAll('\n', `\n${indent}`)
   })
   const isPlainBlock = text.length < 2 * LINE_WIDTH && /^{\n(?: {2}\S.*;\n)+}$/.test(text)
   return isPlainBlock ? objectText(text.slice(4, -3).split(';\n  ')) : text
@@ -123,6 +113,7 @@ const sharesNotes = (choices: unknown[]): boolean =>
   choices.length === 1 || (choices.length === 2 && choices.some(isPlainNull))
 
 function tag(name: string, value: unknown): string[] {
+  if (value === undefined) return []
   let members = 0
   try {
     const text = quote(value, (_, member) => {
@@ -147,13 +138,10 @@ function saysSomething(schema: Schema, key: string): boolean {
   return value !== false && value !== Number.MAX_SAFE_INTEGER && value !== Number.MIN_SAFE_INTEGER
 }
 
-function tagsOf(schema: Schema): string[] {
-  const examples = [...asList(schema.examples).slice(0, MAX_EXAMPLES), schema.example]
-  return [
-    ...KEYWORDS.flatMap((key) => (saysSomething(schema, key) ? tag(key, schema[key]) : [])),
-    ...examples.flatMap((example) => (example === undefined ? [] : tag('example', example))),
-  ]
-}
+const tagsOf = (schema: Schema): string[] => [
+  ...KEYWORDS.filter((key) => saysSomething(schema, key)).flatMap((key) => tag(key, schema[key])),
+  ...[...asList(schema.examples).slice(0, MAX_EXAMPLES), schema.example].flatMap((each) => tag('example', each)),
+]
 
 /** Descriptions, then tags, of the schema and of those that it only wraps. */
 export function notesOn(schema: unknown): string {
@@ -169,13 +157,10 @@ export function notesOn(schema: unknown): string {
     .join(' ')
 }
 
-interface Links {
-  resolve: (ref: string) => unknown
-  /** The slot for a schema that is drafted apart. It is `bare` where no object or array stands around it. */
-  link: (schema: Schema, hint: string, bare: boolean, ref?: string) => string | undefined
-}
-
-interface Walk extends Links {
+interface Walk {
+  document: Document
+  /** A number for a schema that is drafted apart. It is `bare` where no object or array stands around it. */
+  numberOf: (schema: Schema, hint: string, bare: boolean, ref?: string) => number | undefined
   /** Characters left to write. Visiting a schema costs some too, so every walk ends. */
   room: number
   /** The schemas being written, outermost first. */
@@ -195,7 +180,7 @@ const FEW = 5
 const LINK_COST = 40
 const VISIT_COST = 8
 const UNKNOWN = 'unknown'
-const SCALARS = new Set<unknown>(['string', 'number', 'boolean', 'null'])
+const SCALARS = new Set(['string', 'number', 'boolean', 'null'])
 
 function spend(walk: Walk, text: string): string | undefined {
   if (text.length > walk.room) return undefined
@@ -219,7 +204,8 @@ const commentedType = (walk: Walk, schema: unknown, bare = false): string =>
 function link(walk: Walk, target: unknown, bare: boolean, ref?: string): string {
   if (!isSchema(target)) return target === false ? 'never' : UNKNOWN
   walk.room -= LINK_COST
-  return walk.link(target, typeof target.title === 'string' ? target.title : walk.key, bare, ref) ?? UNKNOWN
+  const number = walk.numberOf(target, typeof target.title === 'string' ? target.title : walk.key, bare, ref)
+  return number === undefined ? UNKNOWN : PART + number + PART
 }
 
 /** Whether a schema is drafted apart, so that it can be shared. */
@@ -238,7 +224,8 @@ function union<Item>(walk: Walk, items: unknown[], write: (item: Item) => string
 }
 
 function literal(walk: Walk, value: unknown): string {
-  if (isLiteral(value)) return spend(walk, quote(value)) ?? UNKNOWN
+  if (value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value))
+    return spend(walk, quote(value)) ?? UNKNOWN
   if (!isSchema(value)) return UNKNOWN
   if (Array.isArray(value))
     return typeOf(walk, { prefixItems: value.map((each) => ({ const: each })), minItems: value.length, items: false })
@@ -292,9 +279,6 @@ function impliedType(schema: Schema): string | undefined {
   return schema.items || schema.prefixItems ? 'array' : undefined
 }
 
-/** Gemini's schemas spell their types in capitals. */
-const lowerCase = (type: unknown): unknown => (typeof type === 'string' ? type.toLowerCase() : type)
-
 function ownType(walk: Walk, schema: Schema): string {
   const values = 'const' in schema ? [schema.const] : schema.enum
   if (Array.isArray(values)) {
@@ -304,20 +288,16 @@ function ownType(walk: Walk, schema: Schema): string {
     // A list too long to show leaves half of what it used to the members after it.
     walk.room = (room + walk.room) / 2
   }
-  const { type = impliedType(schema) } = schema
-  // Beside a union or a reference, a bare `type: 'object'` adds only noise.
-  if (
-    lowerCase(type) === 'object' &&
-    !impliedType(schema) &&
-    (schema.anyOf || schema.oneOf || schema.allOf || schema.$ref)
-  )
-    return UNKNOWN
-  return union(walk, Array.isArray(type) ? type : [type], (given) => {
-    const each = lowerCase(given)
-    if (each === 'object') return objectType(walk, schema)
-    if (each === 'array') return arrayType(walk, schema)
-    if (each === 'integer') return 'number'
-    return SCALARS.has(each) ? (each as string) : UNKNOWN
+  const { type = impliedType(schema), anyOf, oneOf, allOf, $ref } = schema
+  return union(walk, [type].flat(), (given) => {
+    // Gemini's schemas spell their types in capitals.
+    const name = typeof given === 'string' ? given.toLowerCase() : UNKNOWN
+    if (name === 'array') return arrayType(walk, schema)
+    if (name === 'integer') return 'number'
+    if (name !== 'object') return SCALARS.has(name) ? name : UNKNOWN
+    // Beside a union or a reference, a bare `type: 'object'` adds only noise.
+    const isNoise = given === type && !impliedType(schema) && (anyOf || oneOf || allOf || $ref)
+    return isNoise ? UNKNOWN : objectType(walk, schema)
   })
 }
 
@@ -335,7 +315,7 @@ function inPlace(walk: Walk, schema: unknown, bare: boolean): string {
   const inner = (each: unknown): string => typeOf(walk, each, bare)
   const { $ref, anyOf, oneOf, allOf } = schema
   const parts = [ownType(walk, schema)]
-  if (typeof $ref === 'string') parts.push(link(walk, walk.resolve($ref), bare, $ref))
+  if (typeof $ref === 'string') parts.push(link(walk, resolve(walk.document, $ref), bare, $ref))
   const commented = (each: unknown): string => commentedType(walk, each, bare)
   for (const choices of [anyOf, oneOf].map(asList))
     if (choices.length > 0) parts.push(union(walk, choices, sharesNotes(choices) ? inner : commented))
@@ -347,9 +327,15 @@ function inPlace(walk: Walk, schema: unknown, bare: boolean): string {
   return schema.nullable === true ? `${type} | null` : type
 }
 
-/** A schema's draft, and what that cost in characters. An `outermost` one stands in a method, after its comment. */
-export function draftOf(schema: unknown, outermost: boolean, links: Links): { draft: string; cost: number } {
-  const walk: Walk = { ...links, room: SCHEMA_ROOM, path: new Set(), key: '' }
-  const draft = outermost ? commentedType(walk, schema) : inPlace(walk, schema, true)
-  return { draft, cost: SCHEMA_ROOM - walk.room }
+/** A schema's draft, the number behind each slot, and its cost in characters. An `outermost` one has its comment too. */
+export function draftOf(schema: unknown, outermost: boolean, document: Document, numberOf: Walk['numberOf']) {
+  const walk: Walk = { document, numberOf, room: SCHEMA_ROOM, path: new Set(), key: '' }
+  const numbered = outermost ? commentedType(walk, schema) : inPlace(walk, schema, true)
+  const numbers: number[] = []
+  // The numbers come out, so that equal schemas have equal drafts.
+  const draft = between(numbered, PART, (piece) => {
+    numbers.push(Number(piece.replace('(', '')))
+    return PART + piece.replace(/\d+/, '#') + PART
+  })
+  return { draft, numbers, cost: SCHEMA_ROOM - walk.room }
 }

@@ -1,31 +1,40 @@
 // Which tools a query means, best first, from an index of the words that each tool has.
-import { type Catalog, type CatalogTool, cacheByCatalogs, catalogOf } from './agent-catalog.ts'
+import { type CatalogTool, catalogOf, type Providers } from './agent-catalog.ts'
 import { asList, asSchema, resolveRef, type Schema } from './schema-read.ts'
 import { type Query, type Term, wordReader } from './search-query.ts'
 import type { Provider } from './types.ts'
 
-/** One tool's use of one word. */
-interface Posting {
-  tool: CatalogTool
+export interface Match {
+  provider: Provider
+  /** Absent for a provider that `dispatch` serves, whose tools have no list. */
+  tool?: CatalogTool | undefined
+}
+
+/** How well a tool has one word. */
+interface Hit {
   /** From 0 to 1: more for each part of the tool that has the word, and for a part that says more. */
   weight: number
   /** How much of the tool's name and summary the word is, from 0 to 1. A rare word is more of them. */
   share: number
+  /** Whether it is in the name of the tool's provider. */
+  namesProvider?: boolean
 }
 
-interface Index {
-  postings: Map<string, Posting[]>
-  /** The words of names and summaries, by each three letters in them. */
-  byTrigram: Map<string, Set<string>>
-  /** How many words each tool's name has. */
-  lengths: Map<CatalogTool, number>
+interface Candidate extends Match {
+  /** In the order of the query's words. */
+  hits: Hit[]
+  /** The words of its name. */
+  name: string[]
+  /** From 0 to 1: how probably it has the action that the query implies. */
+  implied: number
 }
 
+type Index = ReturnType<typeof buildIndex>
+
+const MISS: Hit = { weight: 0, share: 0 }
 const WEIGHTS = { name: 0.35, summary: 0.48, description: 0.2, parameter: 0.25 }
 /** How much a word of like meaning or spelling counts, beside the word itself. */
-const DERIVED = 0.9
-const SYNONYM = 0.7
-const SIMILAR = 0.6
+const ALIKE = 0.7
 /** How many characters of a description are read. What it says later is seldom what the tool is for. */
 const TEXT_READ = 2000
 const SUMMARY_READ = 200
@@ -50,98 +59,58 @@ function parametersOf({ inputSchema: root }: CatalogTool): string {
     .slice(0, TEXT_READ)
 }
 
-function readTool(tool: CatalogTool, wordsOf: (text: string) => string[]) {
-  const text = (tool.description.trim() || tool.name).slice(0, TEXT_READ)
-  const weights = new Map<string, number>()
-  function read(part: string, weight: number): Set<string> {
-    const words = new Set(wordsOf(part.replace(/https?:\/\/\S+/g, '')))
-    for (const word of words) weights.set(word, 1 - (1 - (weights.get(word) ?? 0)) * (1 - weight))
+function buildIndex(tools: CatalogTool[]) {
+  const wordsOf = wordReader()
+  /** By word, the tools that have it. */
+  const postings = new Map<string, Map<Match['tool'], Hit>>()
+
+  function add(tool: CatalogTool, text: string, weight: number): string[] {
+    const words = [...new Set(wordsOf(text.replace(/https?:\/\/\S+/g, '')))]
+    for (const word of words) {
+      const hits = postings.get(word) ?? new Map<Match['tool'], Hit>()
+      postings.set(word, hits.set(tool, { weight: 1 - (1 - (hits.get(tool)?.weight ?? 0)) * (1 - weight), share: 0 }))
+    }
     return words
   }
-  read(parametersOf(tool), WEIGHTS.parameter)
-  read(text, WEIGHTS.description)
-  const headline = [read(tool.name, WEIGHTS.name), read(summaryOf(text), WEIGHTS.summary)]
-  return { tool, weights, headline: headline.filter(({ size }) => size > 0) }
-}
 
-const rarity = (having: number, total: number): number => Math.log(1 + total / (1 + having))
-
-function buildIndex({ tools }: Catalog): Index {
-  const { postings, byTrigram, lengths }: Index = { postings: new Map(), byTrigram: new Map(), lengths: new Map() }
-  const wordsOf = wordReader()
-  const read = tools.map((tool) => readTool(tool, wordsOf))
+  /** By tool, the words of its name and of its summary. */
+  const headlines = new Map<Match['tool'], string[][]>()
+  /** By word, how many tools have it there. */
   const counts = new Map<string, number>()
-  for (const { headline } of read)
-    for (const word of new Set(headline.flatMap((part) => [...part]))) counts.set(word, (counts.get(word) ?? 0) + 1)
-  const sizeOf = (word: string): number => rarity(counts.get(word) ?? 0, tools.length)
-  for (const { tool, weights, headline } of read) {
-    lengths.set(tool, headline[0]?.size ?? 1)
-    const shares = new Map<string, number>()
-    for (const part of headline) {
-      const whole = [...part].reduce((sum, word) => sum + sizeOf(word), 0) * headline.length
-      for (const word of part) shares.set(word, (shares.get(word) ?? 0) + sizeOf(word) / whole)
-    }
-    for (const [word, weight] of weights) {
-      if (!postings.has(word)) postings.set(word, [])
-      postings.get(word)?.push({ tool, weight, share: shares.get(word) ?? 0 })
-    }
+  for (const tool of tools) {
+    const text = (tool.description.trim() || tool.name).slice(0, TEXT_READ)
+    add(tool, parametersOf(tool), WEIGHTS.parameter)
+    add(tool, text, WEIGHTS.description)
+    const both = [add(tool, tool.name, WEIGHTS.name), add(tool, summaryOf(text), WEIGHTS.summary)]
+    const parts = both.filter((words) => words.length > 0)
+    for (const word of new Set(parts.flat())) counts.set(word, (counts.get(word) ?? 0) + 1)
+    headlines.set(tool, parts)
   }
-  for (const word of counts.keys())
-    for (let at = 0; at < word.length; at++) {
-      // A character outside the alphabets may be a word alone.
-      const key = word.length === 2 && /^\p{Lo}/u.test(word) ? word.charAt(at) : word.slice(at, at + 3)
-      byTrigram.set(key, (byTrigram.get(key) ?? new Set<string>()).add(word))
+  const rarity = (word: string): number => Math.log(1 + tools.length / (1 + (counts.get(word) ?? 0)))
+  for (const [tool, parts] of headlines)
+    for (const words of parts) {
+      const whole = parts.length * words.reduce((sum, word) => sum + rarity(word), 0)
+      for (const word of words) (postings.get(word)?.get(tool) as Hit).share += rarity(word) / whole
     }
-  return { postings, byTrigram, lengths }
+  return { postings, headlines, headlineWords: [...counts.keys()] }
 }
 
-const indexes = cacheByCatalogs<Index>()
+const indexes = new WeakMap<CatalogTool[], Index>()
 
-const indexOf = (catalog: Catalog): Index => indexes([catalog], '', () => buildIndex(catalog))
-
-/** The same for the stems of `protect` and `protection`, or of `review` and `reviewer`. */
-const rootOf = (stem: string): string => stem.replace(/(?<=.{4})(?:at(?:ion|or)?|ion|ment|er|or|e|abl|ability)$/, '')
-
-/** A part of a compound, as in `zipball`, or another ending, in any language. */
-function isSimilar(word: string, other: string): boolean {
-  if (word.length < 4) return /^\p{Lo}/u.test(word) || (word.length === 3 && other.startsWith(word))
-  return (word.length > 4 && other.includes(word)) || other.startsWith(word.slice(0, Math.max(5, word.length - 2)))
+/** The compounds of a word, as `zipball` is one, and its forms with another ending, in any language. */
+function similarTo(word: string, words: string[]): string[] {
+  const start = word.slice(0, Math.max(5, word.length - 2))
+  // A character outside the alphabets may be a word alone.
+  const mayBePart = word.length > 4 || /^\p{Lo}/u.test(word)
+  return words.filter((other) => (mayBePart && other.includes(word)) || (word.length > 2 && other.startsWith(start)))
 }
 
 /** The words that a query's word may stand for, each with how much it counts. */
-function formsOf({ word, synonyms }: Term, { postings, byTrigram }: Index): Map<string, number> {
-  const forms = new Map<string, number>()
-  const near = (to: string): string[] => (/\d/.test(to) ? [] : [...(byTrigram.get(to.slice(0, 3)) ?? [])])
-  const derived = (from: string): string[] => near(from).filter((other) => rootOf(other) === rootOf(from))
-  for (const other of near(word)) if (isSimilar(word, other)) forms.set(other, SIMILAR)
+function formsOf({ word, synonyms }: Term, { postings, headlineWords }: Index): Map<string, number> {
   // Unless a tool has the very word, "rebuild" is about builds and "unprotect" about protection.
-  if (!postings.has(word))
-    for (const other of derived(word.replace(/^(?:re|un)(?=.{4})/, ''))) forms.set(other, SIMILAR)
-  for (const other of synonyms) forms.set(other, SYNONYM)
-  for (const other of derived(word)) forms.set(other, DERIVED)
-  return forms.set(word, 1)
-}
-
-export interface Match {
-  provider: Provider
-  /** Absent for a provider that `dispatch` serves, whose tools have no list. */
-  tool?: CatalogTool | undefined
-}
-
-/** How well a tool has one word of the query. */
-interface Hit {
-  weight: number
-  share: number
-  inHeadline: boolean
-}
-
-interface Candidate extends Match {
-  /** In the order of the query's words. */
-  hits: (Hit | undefined)[]
-  /** How well it has the action that the query implies. */
-  implied?: Hit
-  /** The number of words in its name. */
-  length: number
+  const roots = postings.has(word) ? [word] : [word, word.replace(/^(?:re|un)(?=.{4})/, '')]
+  const similar = /\d/.test(word) ? [] : roots.flatMap((root) => similarTo(root, headlineWords))
+  return new Map([...similar, ...synonyms].map((other) => [other, ALIKE])).set(word, 1)
 }
 
 /** What each signal counts for in a score. They were fitted to the tuning cases of the specs. */
@@ -155,13 +124,15 @@ export const DEPRECATED = /@deprecated|DEPRECATED|\b[Dd]eprecated[:\])*]|(?:^|[.
 const MARGIN = 6
 
 /** The tools that `text` names, by name or alias, with or without the provider. The same case comes first. */
-export function namedBy(text: string, providers: readonly Provider[]): Match[] {
+export function namedBy(text: string, providers: Providers): Match[] {
   const lower = text.toLowerCase()
   const matches = providers.flatMap((provider): Match[] => {
     const prefix = `${provider.name.toLowerCase()}.`
     if (!provider.tools) return `${lower}.`.startsWith(prefix) ? [{ provider }] : []
     const keys = lower.startsWith(prefix) ? [lower.slice(prefix.length), lower] : [lower]
-    return keys.flatMap((key) => catalogOf(provider).byName.get(key) ?? []).map((tool) => ({ provider, tool }))
+    return keys
+      .flatMap((key) => catalogOf(provider).filter((tool) => tool.keys.includes(key)))
+      .map((tool) => ({ provider, tool }))
   })
   const exact = matches.filter(({ tool }) => tool && (text.endsWith(tool.name) || text.endsWith(tool.alias)))
   return exact.length > 0 ? exact : matches
@@ -169,83 +140,74 @@ export function namedBy(text: string, providers: readonly Provider[]): Match[] {
 
 function candidatesIn(provider: Provider, { terms, hasKnownVerb, implied }: Query): Candidate[] {
   const catalog = catalogOf(provider)
-  const index = indexOf(catalog)
-  const found = new Map<CatalogTool | undefined, Candidate>()
+  const index = indexes.get(catalog) ?? buildIndex(catalog)
+  indexes.set(catalog, index)
+  const found = new Map<Match['tool'], Candidate>()
   function note(tool: CatalogTool | undefined, at: number, hit: Hit): void {
-    const candidate = found.get(tool) ?? {
-      provider,
-      tool,
-      hits: [],
-      length: (tool && index.lengths.get(tool)) || 1,
-    }
+    const [name = []] = index.headlines.get(tool) ?? []
+    const candidate = found.get(tool) ?? { provider, tool, name, hits: terms.map(() => MISS), implied: 0 }
     found.set(tool, candidate)
-    if (hit.weight > (candidate.hits[at]?.weight ?? 0)) candidate.hits[at] = hit
+    if (hit.weight > (candidate.hits[at] as Hit).weight) candidate.hits[at] = hit
   }
   for (const [at, term] of terms.entries())
     for (const [form, likeness] of formsOf(term, index))
-      for (const { tool, weight, share } of index.postings.get(form) ?? [])
-        if (form === term.word || share > 0) note(tool, at, { weight: weight * likeness, share, inHeadline: share > 0 })
+      for (const [tool, { weight, share }] of index.postings.get(form) ?? [])
+        if (form === term.word || share > 0) note(tool, at, { weight: weight * likeness, share })
   for (const [word, weight] of implied)
-    for (const { tool, share } of index.postings.get(word) ?? []) {
+    for (const [tool, { share }] of index.postings.get(word) ?? []) {
       const candidate = share > 0 && found.get(tool)
-      if (candidate && weight > (candidate.implied?.weight ?? 0))
-        candidate.implied = { weight, share: share * weight, inHeadline: true }
+      if (candidate) candidate.implied = Math.max(candidate.implied, weight)
     }
   // A provider's own words are true of all its tools, so they bring in more only where no tool has any.
   const wordsOf = wordReader()
   const name = [...wordsOf(provider.name), ...wordsOf(provider.name.toLowerCase())]
   const text = provider.description?.trim().slice(0, TEXT_READ) ?? ''
   const [summary, about] = [wordsOf(summaryOf(text)), wordsOf(text)]
-  const tools = found.size > 0 ? [...found.keys()] : provider.tools ? catalog.tools : [undefined]
+  const tools = found.size > 0 ? [...found.keys()] : provider.tools ? catalog : [undefined]
   for (const [at, { word }] of terms.entries()) {
-    const inHeadline = name.includes(word)
-    const hit = { weight: inHeadline ? WEIGHTS.name : WEIGHTS.parameter, share: 0, inHeadline }
+    const namesProvider = name.includes(word)
+    const hit = { weight: namesProvider ? WEIGHTS.name : WEIGHTS.parameter, share: 0, namesProvider }
     // Past its summary, a verb says how to call the tools, and not what they do.
     const said = hasKnownVerb && at === 0 ? summary : about
-    if (inHeadline || said.includes(word)) for (const tool of tools) note(tool, at, hit)
+    if (namesProvider || said.includes(word)) for (const tool of tools) note(tool, at, hit)
   }
   return [...found.values()]
 }
+
+const total = (hits: Hit[], field: 'weight' | 'share'): number => hits.reduce((sum, hit) => sum + hit[field], 0)
+const countOf = (hits: Hit[]): number => hits.filter((hit) => hit !== MISS).length
+const inHeadline = ({ share, namesProvider = false }: Hit): boolean => share > 0 || namesProvider
 
 /**
  * Whether a tool is what was asked for, and does not just share a word with it. A query that starts with an action
  * needs a tool that does that, to something that the query names. With a verb that is not known, as in "book a
  * flight", it is enough that the tool is about that thing, or makes or changes it.
  */
-function answers({ hits, implied }: Candidate, { terms, hasKnownVerb, startsWithVerb }: Query): boolean {
-  const found = hits.filter(Boolean).length
-  if (found === terms.length && found === 1) return true
-  const [first, ...rest] = hits
-  const hasObject = rest.some((hit) => hit?.inHeadline)
-  if (hasKnownVerb) return (Boolean(first ?? implied) && hasObject) || (Boolean(first?.inHeadline) && found > 1)
-  // A provider's name is the one headline word that has no share.
-  const namesProvider = rest.some((hit) => hit?.inHeadline && hit.share === 0)
-  if (startsWithVerb && !first && !namesProvider)
-    return hasObject && (Boolean(implied) || sum(rest.map((hit) => hit?.share ?? 0)) >= ABOUT)
-  return found === terms.length || hits.some((hit) => hit?.inHeadline)
+function answers({ hits, implied }: Candidate, { hasKnownVerb, startsWithVerb }: Query): boolean {
+  if (hits.length === 1) return true
+  const [verb = MISS, ...rest] = hits
+  const hasObject = rest.some(inHeadline)
+  if (hasKnownVerb) return (hasObject && (verb !== MISS || implied > 0)) || (inHeadline(verb) && countOf(rest) > 0)
+  if (startsWithVerb && verb === MISS && !rest.some((hit) => hit.namesProvider))
+    return hasObject && (implied > 0 || total(rest, 'share') >= ABOUT)
+  return !hits.includes(MISS) || hits.some(inHeadline)
 }
 
-const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0)
-
-function scoreOf({ tool, hits, implied, length }: Candidate, { terms, onlyReads }: Query): number {
-  const readOnly = tool?.annotations?.readOnlyHint
-  return (
-    POINTS.weight * Math.log(sum(hits.map((hit) => hit?.weight ?? 0))) +
-    (POINTS.found * hits.filter(Boolean).length) / terms.length +
-    POINTS.share * Math.min(1, sum([...hits, implied].map((hit) => hit?.share ?? 0))) +
-    POINTS.implied * (implied?.weight ?? 0) +
-    POINTS.length * Math.log(length) +
-    (onlyReads !== undefined && readOnly === !onlyReads ? POINTS.contrary : 0) +
-    (DEPRECATED.test(tool?.description ?? '') ? POINTS.deprecated : 0)
-  )
-}
+const scoreOf = ({ tool, hits, implied, name }: Candidate, { onlyReads }: Query): number =>
+  POINTS.weight * Math.log(total(hits, 'weight')) +
+  (POINTS.found * countOf(hits)) / hits.length +
+  POINTS.share * Math.min(1, total(hits, 'share')) +
+  POINTS.implied * implied +
+  POINTS.length * Math.log(name.length || 1) +
+  (onlyReads !== undefined && tool?.annotations?.readOnlyHint === !onlyReads ? POINTS.contrary : 0) +
+  (DEPRECATED.test(tool?.description ?? '') ? POINTS.deprecated : 0)
 
 /** As "write file" does write_file, however much else its summary says. */
-const spellsName = ({ tool, hits, length }: Candidate, { terms }: Query): boolean =>
-  length === terms.length && terms.every(({ word }, at) => hits[at] && wordReader()(tool?.name ?? '').includes(word))
+const spellsName = ({ name }: Candidate, { terms }: Query): boolean =>
+  name.length === terms.length && terms.every(({ word }) => name.includes(word))
 
 /** The good matches, best first. A tool scores more the more of the query it has, and the less else it says. */
-export function rank(query: Query, providers: readonly Provider[]): Match[] {
+export function rank(query: Query, providers: Providers): Match[] {
   const candidates = providers.flatMap((each) => candidatesIn(each, query))
   if (!candidates.some((candidate) => answers(candidate, query))) return []
   const scored = candidates.map((match) => ({ match, score: scoreOf(match, query) }))

@@ -1,17 +1,15 @@
 // Declarations on demand, for when there are too many tools to describe up front. A model pays for every character, so
 // an answer shows the best match in some detail and the others in less, and says how to see more.
-import { type CatalogTool, cacheByCatalogs, catalogOf, freeName } from './agent-catalog.ts'
-import { allOf, type Chosen, declare, readTypes, type ToolView, type Types } from './agent-describe.ts'
+import { type CatalogTool, cacheByProviders, catalogOf, freeName, type Providers } from './agent-catalog.ts'
+import { allOf, type Detail, declare, type ToolView, WHOLE } from './agent-describe.ts'
 import { clip } from './agent-render.ts'
-import { type Detail, type Part, SHARED, WHOLE } from './schema-graph.ts'
+import { type Chosen, type Part, readTypes, SHARED, type Types } from './schema-graph.ts'
 import { quote } from './schema-read.ts'
 import { type Comments, comment, shorten } from './schema-types.ts'
 import { needsIn, readQuery } from './search-query.ts'
 import { DEPRECATED, type Match, namedBy, rank, summaryOf } from './search-rank.ts'
 import { UNGUARDED } from './shared-private.ts'
 import type { Provider } from './types.ts'
-
-type Providers = readonly Provider[]
 
 /** What a query names or matches. */
 interface Found {
@@ -23,6 +21,7 @@ interface Found {
 
 /** How much of a tool is shown. `description` is in characters, and at 0 only its first sentence is shown. */
 type Level = Omit<ToolView, 'description'> & { description: number }
+type Attempt = [levels: [Level, Level], tools: number, characters: number]
 
 /** Characters that an answer aims at: for a need, for a name, and for each further one of either. */
 const TARGET = { need: 2500, name: 6000, further: 2000 }
@@ -54,11 +53,8 @@ const STEPS: [Level, Level][] = [
 /** A comment, and the name of the property that it stands above. */
 const PROPERTY_COMMENT = /^ *(\/\*\*(?:(?!\*\/).)*\*\/)\n(?= *([\w$]+)\??:)/gms
 
-const cachedTypes = cacheByCatalogs<Types>()
-
 /** The types of all tools. Each has one name here, whichever search reaches it, and in whichever process. */
-const allTypes = (providers: Providers): Types =>
-  cachedTypes(providers.map(catalogOf), providers.map(({ name }) => name).join(), () => readTypes(providers.map(allOf)))
+const allTypes = cacheByProviders((providers) => readTypes(providers.map(allOf)))
 
 const isSame = (a: Match, b: Match): boolean => a.tool === b.tool && a.provider === b.provider
 const distinct = (matches: Match[]): Match[] =>
@@ -82,7 +78,7 @@ function viewOf({ description, needsApproval }: CatalogTool, level: Level): Tool
 
 function write({ best, others, types }: Found, all: Types, [bestLevel, otherLevel]: [Level, Level]): string {
   const levelOf = (tool: CatalogTool): Level => (best.some((match) => match.tool === tool) ? bestLevel : otherLevel)
-  const asked = types.map((part): [Part, Detail] => [part, { ...otherLevel.input, firstRoom: Infinity }])
+  const asked = new Map(types.map((part) => [part, { ...otherLevel.input, firstRoom: Infinity }]))
   const chosen = byProvider([...best, ...others])
   const { globals, declarations } = declare(chosen, all, (tool) => viewOf(tool, levelOf(tool)), asked)
   return [globals, ...declarations].filter(Boolean).join('\n')
@@ -106,20 +102,15 @@ function fit(found: Found, providers: Providers, target: number, room: number) {
   const whole = own.complete && withoutRepeats(write(found, own, [FULL, FULL]))
   if (whole && whole.length <= (others.length > 0 ? target / 2 : target)) return { text: whole, count }
 
-  const all = allTypes(providers)
-  function attempt(levels: [Level, Level], count: number, limit: number) {
-    const shown = { types, best: best.slice(0, count), others: others.slice(0, Math.max(0, count - best.length)) }
-    const text = withoutRepeats(write(shown, all, levels))
-    return text.length <= limit ? { text: `${text}\n${SEE_MORE}`, count } : undefined
-  }
   const fewest = Math.min(count, best.length + OTHERS.declared)
-  const attempts: Parameters<typeof attempt>[] = STEPS.map((levels) => [levels, count, target])
+  const attempts = STEPS.map((levels): Attempt => [levels, count, target])
   for (let left = count; left > fewest; left = Math.floor(left * 0.9)) attempts.push([[SHORT, LEAST], left, target])
   attempts.push([[SHORT, LEAST], fewest, best.length > 1 ? target : room], [[BARE, LEAST], fewest, room])
   for (let left = fewest; left > 0; left = Math.floor(left * 0.9)) attempts.push([[LEAST, LEAST], left, room])
-  for (const each of attempts) {
-    const answer = attempt(...each)
-    if (answer) return answer
+  for (const [levels, count, limit] of attempts) {
+    const shown = { types, best: best.slice(0, count), others: others.slice(0, Math.max(0, count - best.length)) }
+    const text = withoutRepeats(write(shown, allTypes(providers), levels))
+    if (text.length <= limit) return { text: `${text}\n${SEE_MORE}`, count }
   }
   return undefined
 }
@@ -143,7 +134,7 @@ function page(found: Found, providers: Providers, name: string, number: number, 
 /** The names that start with `prefix`. Where they are too many, those that share their next word are one `word_*`. */
 function listNames(provider: Provider, prefix: string, room: number): string {
   if (!provider.tools) return `${provider.name}: its tools are not listed`
-  let names = catalogOf(provider).tools.flatMap(({ alias }) => (alias.startsWith(prefix) ? alias : []))
+  let names = catalogOf(provider).flatMap(({ alias }) => (alias.startsWith(prefix) ? alias : []))
   const head = `${provider.name} (${names.length} tools): `
   if (names.join(', ').length > room) {
     const groups = new Map<string, string>()
@@ -166,7 +157,7 @@ function overview(providers: Providers, prefix: string, roomEach: number, room: 
 
 function typesNamed(name: string, providers: Providers): Part[] {
   const mayBe = [SHARED, ...providers.map((each) => each.name)].some((prefix) => name.startsWith(`${prefix}_`))
-  return mayBe ? [...allTypes(providers).names].flatMap(([part, own]) => (own === name ? part : [])) : []
+  return mayBe ? allTypes(providers).parts.filter((part) => part.name === name) : []
 }
 
 /** The tools and types that a query names. `only` says that it holds nothing else, not even a name that is a plain word. */
@@ -196,7 +187,7 @@ function listing(query: string, providers: Providers, room: number): string | un
     return comment(clip(provider.description ?? '', room / 2)) + overview([provider], '', NAMES_ROOM.asked, room / 3)
   const [isPattern, global, prefix = ''] = /^(?:([^\s.]+)\.)?([^\s.]*)\*$/.exec(query) ?? []
   const hasSome = (each: Provider): boolean =>
-    each.name === (global ?? each.name) && catalogOf(each).tools.some(({ alias }) => alias.startsWith(prefix))
+    each.name === (global ?? each.name) && catalogOf(each).some(({ alias }) => alias.startsWith(prefix))
   if (isPattern && providers.some(hasSome)) return overview(providers.filter(hasSome), prefix, NAMES_ROOM.asked, room)
   return readQuery(query).terms.length === 0 ? overview(providers, '', NAMES_ROOM.asked, room) : undefined
 }
@@ -252,7 +243,7 @@ function freeGlobal(wanted: string, providers: Providers): string {
 
 export const searchName = (providers: Providers): string => freeGlobal('searchTools', providers)
 
-export const isSearchCall = ({ provider }: { provider: string | undefined }, providers: Providers): boolean =>
+export const isSearchCall = ({ provider }: { provider?: string | undefined }, providers: Providers): boolean =>
   provider === freeGlobal('__codeTool', providers)
 
 /** Gives a program its `searchTools`. It is a tool like any other, so a journal holds its answers. */

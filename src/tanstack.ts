@@ -4,7 +4,7 @@
  * @module isolet/tanstack
  */
 import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
-import { withoutSuspension } from './agent-approval.ts'
+import { withoutSuspension } from './agent-code-tool.ts'
 import { asJson } from './agent-render.ts'
 import type { Provider, Sandbox, ToolDefinition } from './index.ts'
 
