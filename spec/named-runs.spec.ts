@@ -131,6 +131,30 @@ describe('A named run', () => {
     }
   })
 
+  it('is inspected whatever its program waited for between its calls', async () => {
+    const { run } = bankOn(sandbox, sandbox, { large: () => 'x'.repeat(2e6) })
+    const more = { modules: { two: 'export default 2' }, input: 3, files: { 'a.txt': '4' }, memoryLimit: 16 }
+    const waits = [
+      'await new Promise((resolve) => setTimeout(resolve, 30))',
+      'await crypto.subtle.digest("SHA-256", new Uint8Array(9))',
+      'crypto.subtle.digest("SHA-256", new Uint8Array(1e6)); setTimeout(() => {}, 9000)',
+      'await import("two"); (await import("node:fs")).readFileSync("a.txt"); input.toFixed()',
+      'const kept = [await bank.large(), await bank.large(), new Uint8Array(6e6)]',
+    ]
+    for (const session of [undefined, randomUUID()])
+      for (const wait of waits) {
+        const code = `await bank.note(1); ${wait}; bank.note(2); await bank.pay(Math.random())`
+        const { runId, pending } = (await run(code, { ...more, session })).suspended
+        const notes = (await sandbox.inspect(runId)).calls.filter(({ tool }) => tool !== 'large')
+        assert.deepEqual(
+          notes.map(({ args }) => args),
+          [[1], [2], pending[0].args],
+          wait,
+        )
+        await sandbox.cancel(runId)
+      }
+  })
+
   it('lists its calls where no replay can run', async (test) => {
     const { run, suspend } = bankOn(sandbox)
     const broken = sandboxFor(test, { store, isolation: 'process', nodePath: '/no/such/node' })

@@ -1,13 +1,12 @@
 // A run that may be stored. Its calls can wait for a decision, and once the program can do nothing else it is suspended.
 // If it is named or resumed it holds a lease, and each call is noted in the store before it starts and when it ends.
 import type { StoredDecision } from './call-approval.ts'
-import type { Budget } from './journal-budget.ts'
 import { callIdOf } from './journal-format.ts'
 import type { Execution } from './pool-execution.ts'
-import type { Pool } from './pool-placement.ts'
 import { type Bounds, createDeadline } from './run-deadline.ts'
 import { createProgram, type Run } from './run-program.ts'
 import { aborted, onAbort } from './run-turn.ts'
+import type { openCore } from './sandbox-core.ts'
 import { flatten, TELLS } from './shared-bridge.ts'
 import { type Fault, fault, invalid } from './shared-errors.ts'
 import { MAX_IN_FLIGHT } from './shared-limits.ts'
@@ -25,10 +24,8 @@ const MADE_SHOWN = 20
 const WAITING_SHOWN = 5
 
 /** What a sandbox lends to its stored runs and sessions. */
-export interface Facilities {
+export interface Facilities extends ReturnType<typeof openCore> {
   settings: Settings
-  pool: Pool
-  budget: Budget
   store: Store
   /** The same store, if the caller gave none. */
   memoryStore: MemoryStore | undefined
@@ -47,7 +44,7 @@ export interface RunContext {
 }
 
 /** Whoever owns the isolate decides what becomes of it, and has the last word on the outcome. */
-export interface Owner {
+interface Owner {
   execution: Execution
   /** What a session's journal has used, or why it has none. */
   totals?: { sizeBytes: number; dropped: string | undefined }

@@ -136,6 +136,7 @@ export function createStoredRuns(
 
     function answer(ending: ExecuteResult): void {
       const outcome = stored.phase === 'stored' ? resumable(ending) : ending
+      run.stopWaiting()
       underWay.delete(own)
       for (const tell of cancels) tell(outcome)
       onResult(warnings.length > 0 ? { ...outcome, logs: [...outcome.logs, ...warnings] } : outcome)
@@ -154,7 +155,6 @@ export function createStoredRuns(
       for (const line of warnings) notify(grant.layers, 'onLog', { runId, ...line })
       if (outcome) {
         stored.phase = 'ended'
-        run.stopWaiting()
         return answer(outcome)
       }
       const resumed = resumedGrant(asked, past.program, past.modules)
