@@ -1,5 +1,6 @@
 // Chooses the media type that suits a tool's `body`, and writes it: as JSON, as a form, or as text or bytes unchanged.
 import { contentsOf, plainJson, writeJson } from './agent-json.ts'
+import { imageTypeOf } from './agent-render.ts'
 import { type Fields, fieldsOf, textOf } from './openapi-document.ts'
 import { BINARY_TYPE, type Media } from './openapi-operations.ts'
 import { bufferOf, checkShape, checkStyled, convertValue, fits, isBytes, writeStyled } from './openapi-values.ts'
@@ -7,17 +8,9 @@ import { bufferOf, checkShape, checkStyled, convertValue, fits, isBytes, writeSt
 /** A multipart form names its own type, with its boundary. */
 export type Body = { data: string | Blob | FormData; type?: string }
 
-/** How files of these types begin. */
-const SIGNATURES = Object.entries({
-  'image/png': /^\x89PNG/,
-  'image/jpeg': /^\xff\xd8\xff/,
-  'image/gif': /^GIF8/,
-  'image/webp': /^RIFF.{4}WEBP/s,
-  'application/pdf': /^%PDF/,
-})
-
+/** A file's type, by how it begins. */
 const sniff = (bytes: ArrayBuffer): string | undefined =>
-  SIGNATURES.find(([, start]) => start.test(bufferOf(bytes).toString('latin1', 0, 12)))?.[0]
+  bufferOf(bytes).toString('latin1', 0, 4) === '%PDF' ? 'application/pdf' : imageTypeOf(bufferOf(bytes))
 
 const isRaw = (value: unknown): value is ArrayBuffer | string => typeof value === 'string' || isBytes(value)
 const isForm = (value: unknown): boolean => fieldsOf(value) === value && !isBytes(value) && !(value instanceof Date)
