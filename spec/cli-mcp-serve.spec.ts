@@ -130,6 +130,16 @@ describe('isolet mcp --http', () => {
         assert.deepEqual(made, ['drop accept', 'drop accept'])
       })
 
+      it("gives each of a client's programs its own answer", async (t) => {
+        const { join, made } = await listen(t, { confirm: 'writes' })
+        const { run, asked } = await join(mode, async (message) => {
+          await until(() => asked.length === 2)
+          return { action: /'(\w+)'/.exec(message)[1] }
+        })
+        const [refused, accepted] = await Promise.all([run(`disk.drop('decline')`), run(`disk.drop('accept')`)])
+        assert.deepEqual([refused.error.name, accepted, made], ['ToolDeniedError', { result: 1 }, ['drop accept']])
+      })
+
       it('lets the user allow one tool for the rest of a run, in a batch or a loop', async (t) => {
         const { join, made } = await listen(t, { confirm: 'writes' })
         const { run, asked } = await join(mode, (message) => ({

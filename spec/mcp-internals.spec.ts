@@ -12,6 +12,7 @@ import { SSEClientTransport as Sse1 } from '@modelcontextprotocol/sdk/client/sse
 import { StdioClientTransport as Stdio1 } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { StreamableHTTPClientTransport as Http1 } from '@modelcontextprotocol/sdk/client/streamableHttp.js'
 import { InMemoryTransport } from '@modelcontextprotocol/sdk/inMemory.js'
+import { InitializeResultSchema } from '@modelcontextprotocol/sdk/types.js'
 import { Server } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
 import {
@@ -20,6 +21,7 @@ import {
   isSdkMethod,
   limitLines,
   presetServer,
+  reinitialize,
   serverFacade,
   setDefaultFetch,
   streamStatus,
@@ -108,6 +110,34 @@ for (const [line, { Client, Http, Sse, Stdio }] of Object.entries(LINES))
       assert.deepEqual(
         mock.calls.map(({ arguments: [{ headersTimeout, bodyTimeout }] }) => [headersTimeout, bodyTimeout]),
         [[0, 0]],
+      )
+    })
+
+    it('can repeat its handshake, and then goes by the new answer', async (t) => {
+      const hellos = []
+      const { url } = await listen(t, ({ method, headers }, response, body) => {
+        const { id, params } = JSON.parse(String(body) || '{}')
+        if (id === undefined) return response.writeHead(method === 'POST' ? 202 : 405).end()
+        const protocolVersion =
+          hellos.push([headers['mcp-session-id'], params]) === 1 ? params.protocolVersion : '2025-06-18'
+        const [instructions, capabilities] = [`Hello ${hellos.length}`, { tools: { listChanged: hellos.length > 1 } }]
+        response.writeHead(200, { 'content-type': 'application/json', 'mcp-session-id': hellos.length })
+        response.end(
+          JSON.stringify({
+            jsonrpc: '2.0',
+            id,
+            result: { protocolVersion, instructions, capabilities, serverInfo: info },
+          }),
+        )
+      })
+      const [client, transport] = [new Client(info, { capabilities: { roots: {} } }), new Http(new URL(url))]
+      t.after(() => client.close())
+      await client.connect(transport)
+      await reinitialize(client, InitializeResultSchema)
+      assert.deepEqual(hellos, [hellos[0], hellos[0]])
+      assert.deepEqual(
+        [transport.sessionId, transport.protocolVersion, client.getInstructions(), client.getServerCapabilities()],
+        ['2', '2025-06-18', 'Hello 2', { tools: { listChanged: true } }],
       )
     })
 

@@ -24,33 +24,27 @@ const ANSWER_TIMEOUT_MS = 600_000
 
 /** Listens on loopback for the browser's return. Any web page can send there, so only the right `state` counts. */
 async function listenForCode(address: URL, state: string) {
-  const { promise: answer, resolve, reject } = Promise.withResolvers<URLSearchParams>()
+  const { promise: answer, resolve, reject } = Promise.withResolvers<Record<string, string>>()
   const server = createServer((request, response) => {
-    const query = URL.parse(request.url ?? '', address.href)?.searchParams
+    const query = Object.fromEntries(URL.parse(request.url ?? '', address.href)?.searchParams ?? [])
     response.setHeader('content-type', 'text/plain; charset=utf-8')
-    if (query?.get('state') !== state) response.writeHead(400).end('This is not the sign-in that isolet waits for.')
+    if (query.state !== state) response.writeHead(400).end('This is not the sign-in that isolet waits for.')
     else response.end('You can close this page, and go back to the terminal.', () => resolve(query))
   })
   await once(server.listen(Number(address.port || 80), address.hostname === '[::1]' ? '::1' : '127.0.0.1'), 'listening')
   const redirectUrl = new URL(address)
   redirectUrl.port = String((server.address() as AddressInfo).port)
   const timer = setTimeout(reject, ANSWER_TIMEOUT_MS, new Error('The browser did not come back in ten minutes.'))
-  function close(): void {
-    clearTimeout(timer)
-    server.close().closeAllConnections()
-  }
-  return { redirectUrl: redirectUrl.href, answer, close }
+  server.once('close', () => clearTimeout(timer))
+  return { redirectUrl: redirectUrl.href, answer, close: () => server.close().closeAllConnections() }
 }
 
 /**
  * Metadata must name the issuer that it was fetched from. This replaces the SDK's check, which also refuses a server of
  * 2025-03-26: that revision names no issuer, and has the metadata at the root whatever the issuer's path.
  */
-function checkIssuer({
-  authorizationServerUrl,
-  authorizationServerMetadata,
-  resourceMetadata,
-}: OAuthDiscoveryState): void {
+function checkIssuer(discovery: OAuthDiscoveryState): void {
+  const { authorizationServerUrl, authorizationServerMetadata, resourceMetadata } = discovery
   const { issuer = authorizationServerUrl } = authorizationServerMetadata ?? {}
   const identity = (url: string): unknown => (resourceMetadata ? url.replace(/\/$/, '') : URL.parse(url)?.origin)
   if (identity(issuer) !== identity(authorizationServerUrl))
@@ -73,18 +67,11 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
   }
   const state = crypto.randomUUID()
   const { redirectUrl, answer, close } = await listenForCode(settings.redirectUrl, state)
-  const { clientId, clientSecret } = settings
+  const { clientId: client_id, clientSecret: client_secret } = settings
+  // The SDK gives a client's secret only to the issuer that it is stamped with.
+  const issuer = earlier?.client?.client_id === client_id && earlier?.client?.issuer
   // Nothing is stored until the end, so a login that fails leaves the earlier one as it was.
-  const draft: Partial<SignIn> = {}
-  if (clientId) {
-    // The SDK gives a client's secret only to the issuer that it is stamped with.
-    const issuer = earlier?.client?.client_id === clientId && earlier.client.issuer
-    draft.client = {
-      client_id: clientId,
-      ...(clientSecret && { client_secret: clientSecret }),
-      ...(issuer && { issuer }),
-    }
-  }
+  const draft: Partial<SignIn> = client_id ? { client: { client_id, client_secret, ...(issuer && { issuer }) } } : {}
   let verifier = ''
   const provider: OAuthClientProvider = {
     redirectUrl,
@@ -106,7 +93,7 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
       const metadata = discovery.authorizationServerMetadata
       if (!metadata && !challenge && !earlier)
         throw new Error('It does not ask for a sign-in, or say where to make one.')
-      if (metadata && !metadata.registration_endpoint && !clientId)
+      if (metadata && !metadata.registration_endpoint && !client_id)
         throw new Error(
           `It registers no clients itself. Register one, and give its entry "oauth": { "clientId", "clientSecret", "redirectUri" }.`,
         )
@@ -126,12 +113,8 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
   }
   try {
     await auth(provider, options)
-    const query = await answer
-    const [authorizationCode, iss] = [query.get('code'), query.get('iss')]
-    if (!authorizationCode)
-      throw new Error(
-        `The sign-in was refused: ${JSON.stringify(query.get('error_description') ?? query.get('error'))}.`,
-      )
+    const { code: authorizationCode, iss, error, error_description: reason = error ?? null } = await answer
+    if (!authorizationCode) throw new Error(`The sign-in was refused: ${JSON.stringify(reason)}.`)
     await auth(provider, { ...options, authorizationCode, ...(iss && { iss }) })
   } finally {
     close()
@@ -142,13 +125,13 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
 
 /** Resolves to what to report. */
 async function logIn(server: Server, isNamed: boolean, version: string): Promise<string> {
+  const { source } = server
   function skip(reason: string): string {
     if (isNamed) throw new Error(reason)
     return `Skipped. ${reason}`
   }
   // A terminal often lacks the variables that a client gives the gateway.
-  if (typeof server.entry === 'string') return skip(server.entry)
-  const { source } = server.entry
+  if (source.kind === 'invalid') return skip(source.reason)
   if (source.kind !== 'url') return skip('It is no remote MCP server.')
   if (!source.oauth) return skip('Its entry has an Authorization header, or turns oauth off.')
   const files = filesOf(server, source.url)

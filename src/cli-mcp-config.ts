@@ -1,27 +1,23 @@
 // Finds the servers in an MCP client's config file, and keeps what it gives each out of the messages about it.
 import { existsSync, realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
-import { basename, delimiter, dirname, isAbsolute, resolve } from 'node:path'
+import { basename, delimiter, dirname, isAbsolute, matchesGlob, resolve } from 'node:path'
 import { freeName, providerName } from './agent-catalog.ts'
-import { dialectOf } from './cli-mcp-dialects.ts'
-import { type Place, readEntry, type ServerEntry } from './cli-mcp-entry.ts'
-import { expandHome, readJson, readToml } from './cli-mcp-files.ts'
+import { readOffer, readSource, recordOf, type Scope, type Source } from './cli-mcp-entry.ts'
+import { expandHome, readJson, readText, readToml } from './cli-mcp-files.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
 import { isSecretName } from './outbound-headers.ts'
 
-export interface Server {
+export interface Server extends Partial<ReturnType<typeof readOffer>> {
   /** Its name in the config. */
   key: string
   /** The global that a program uses. */
   name: string
-  /** Or why it cannot be used. */
-  entry: ServerEntry | string
+  source: Source | { kind: 'invalid'; reason: string }
   /** Takes its secrets out of a message. */
   hide: (text: string) => string
   addSecret: (name: string, value: string) => void
-  /** Whether the config's settings outside the entry let a tool through. */
-  allows: (tool: string) => boolean
   /** For a person to run. */
   loginCommand: string
   log: (line: string) => void
@@ -82,7 +78,7 @@ function makeSecrets() {
 }
 
 /** A project's `.vscode/mcp.json` speaks of that project. The home folder is no project, and must not be handed out. */
-function placeOf(file: string): Place {
+function placeOf(file: string): Pick<Scope, 'file' | 'workspace' | 'cwd'> {
   const folder = dirname(file)
   const isNested = CLIENT_FOLDER.test(basename(folder))
   const workspace = isNested ? dirname(folder) : folder
@@ -110,12 +106,140 @@ function isOff({ disabled, enabled }: Fields): boolean {
   return disabled === true || enabled === false
 }
 
-type Listing = { entries: [string, unknown][]; isUsed: (name: string) => boolean }
+/** How to read a client's file as one of the form that most clients share. */
+interface Dialect {
+  /** The file, with its servers under `mcpServers` and without the other fields that were read here. */
+  config: Fields
+  /** Gives an entry the common fields, or throws with what is wrong. */
+  rewrite?: (entry: Fields) => Fields
+  fill?: Scope['fill']
+  /** Whether settings outside the entries let a tool through. */
+  allows?: (server: string, tool: string) => boolean
+}
 
-function entriesOf(config: unknown, path: string, log: (line: string) => void): Listing {
+/** The object at a path of fields, or an empty one. */
+const at = (value: unknown, ...path: unknown[]): Fields =>
+  path.reduce<Fields>((fields, key) => at(fields[String(key)]), (isRecord(value) ? value : {}) as Fields)
+
+function renamed(entry: Fields, names: Record<string, string>): Fields {
+  for (const [from, to] of Object.entries(names))
+    if (from in entry && to in entry) throw new Error(`It has both ${from} and ${to}. Keep one.`)
+  const nameOf = (field: string): string => (Object.hasOwn(names, field) && names[field]) || field
+  return Object.fromEntries(Object.entries(entry).map(([field, value]) => [nameOf(field), value]))
+}
+
+function codex({ mcp_servers, ...rest }: Fields): Dialect {
+  /** Codex leaves out a variable or a header whose source is not set. */
+  const fromEnv = (pairs: unknown[][]): Fields =>
+    Object.fromEntries(pairs.map(([key, name]) => [key, process.env[String(name)]]).filter(([, value]) => value))
+
+  function rewrite(given: Fields): Fields {
+    const names = { http_headers: 'headers', enabled_tools: 'includeTools', disabled_tools: 'excludeTools' }
+    const { env_vars = [], env_http_headers: _, bearer_token_env_var: bearer, scopes, tools: __, ...own } = given
+    const entry = renamed(own, names)
+    if (!Array.isArray(env_vars)) throw new Error('Its env_vars must be a list of names.')
+    const token = bearer && process.env[String(bearer)]
+    if (bearer && !token)
+      throw new Error(`Its bearer_token_env_var needs the environment variable ${bearer}, which is not set.`)
+    const variables = env_vars.map((each) => at(each).name ?? each)
+    entry.env = { ...fromEnv(variables.map((name) => [name, name])), ...recordOf(entry, 'env') }
+    entry.headers = { ...recordOf(entry, 'headers'), ...fromEnv(Object.entries(recordOf(given, 'env_http_headers'))) }
+    if (token) at(entry.headers).Authorization = `Bearer ${token}`
+    if (scopes) entry.oauth = { scopes, ...at(entry.oauth) }
+    // Settings for single tools that might withhold one stay, to be refused as unknown.
+    for (const [tool, settings] of Object.entries(recordOf(given, 'tools')))
+      for (const [field, value] of Object.entries(at(settings)))
+        entry[['approval_mode', 'output_token_limit'].includes(field) ? field : `tools.${tool}.${field}`] = value
+    return entry
+  }
+
+  return { config: { ...rest, mcpServers: mcp_servers }, rewrite, fill: (text) => text }
+}
+
+function opencode(config: Fields, file: string): Dialect {
+  const { mcp, tools, permission, permissions, agent, agents, default_agent: agentName = 'build', ...rest } = config
+  const scopes = [{ tools, permission, permissions }, at(agent, agentName), at(agents, agentName)]
+  // A rule is a pattern for `server_tool`, and whether it withholds what it matches. The last match decides.
+  const switches = scopes.flatMap(({ tools }) => Object.entries(at(tools)).map(([name, isOn]) => [name, isOn !== true]))
+  const denials = scopes.flatMap(({ permission, permissions }) => {
+    const byName = Object.entries(typeof permission === 'string' ? { '*': permission } : at(permission))
+    const listed = [permissions ?? []].flat().map((rule) => at(rule))
+    const forAll = listed.filter(({ resource = '*' }) => resource === '*').map(({ action, effect }) => [action, effect])
+    return [...byName, ...forAll].map(([name, effect]) => [name, (at(effect)['*'] ?? effect) === 'deny'])
+  })
+
+  function allows(server: string, tool: string): boolean {
+    const name = `${server}_${tool}`.replace(/[^\w-]/g, '_')
+    const matches = ([pattern]: unknown[]): boolean => matchesGlob(name, String(pattern).replace(/[^\w*?-]/g, '_'))
+    return [switches, denials].every((rules) => !rules.findLast(matches)?.[1])
+  }
+
+  const fill: Scope['fill'] = (text, variable) =>
+    text.replace(/\{(env|file):([^}]+)\}/g, (_, kind, name) =>
+      kind === 'env' ? variable(name) : readText(resolve(dirname(file), expandHome(name))).trim(),
+    )
+
+  function rewrite(given: Fields): Fields {
+    const entry = renamed(given, { environment: 'env' })
+    if (entry.type === 'remote') delete entry.type
+    if (!Array.isArray(entry.command)) return entry
+    return { ...entry, command: entry.command[0], args: entry.command.slice(1).concat(entry.args ?? []) }
+  }
+
+  // Version 2 has its servers under `mcp.servers`, and version 1 directly under `mcp`.
+  const { servers, ...direct } = at(mcp)
+  const older = Object.fromEntries(Object.entries(direct).filter(([, entry]) => isOpencodeEntry(entry)))
+  const others = Object.fromEntries(Object.entries(direct).filter(([key]) => !(key in older)))
+  return { config: { ...rest, mcp: others, mcpServers: { ...older, ...at(servers) } }, rewrite, fill, allows }
+}
+
+const isOpencodeEntry = (entry: unknown): boolean =>
+  ['type', 'command', 'url', 'enabled'].some((key) => key in at(entry))
+
+function zed({ context_servers, agent, ...rest }: Fields): Dialect {
+  const profileName = at(agent).default_profile ?? 'write'
+  const profile = at(agent, 'profiles', profileName)
+  const permissions = at(agent, 'tool_permissions')
+
+  function allows(server: string, tool: string): boolean {
+    // Of Zed's own profiles, only `write` has every server on. A user's settings are laid over those.
+    const isOn =
+      at(profile, 'context_servers', server, 'tools')[tool] ??
+      profile.enable_all_context_servers ??
+      profileName === 'write'
+    return (
+      isOn === true && (at(permissions, 'tools', `mcp:${server}:${tool}`).default ?? permissions.default) !== 'deny'
+    )
+  }
+
+  function rewrite({ source: _, ...entry }: Fields): Fields {
+    if (!entry.command && !entry.url && !entry.openapi)
+      throw new Error('It comes from a Zed extension, which only Zed can start. Give it a command or a url.')
+    // Older versions have `command: { path, args, env }`.
+    return isRecord(entry.command) ? { ...entry, ...renamed(at(entry.command), { path: 'command' }) } : entry
+  }
+
+  return { config: { ...rest, mcpServers: context_servers }, rewrite, fill: (text) => text, allows }
+}
+
+function dialectOf(config: Fields, file: string): Dialect {
+  if (config.mcpServers || config.servers) return { config }
+  if (config.mcp_servers) return codex(config)
+  if (config.context_servers) return zed(config)
+  // VS Code's settings have `mcp.servers` too.
+  const isOpencode =
+    /^opencode\.jsonc?$/.test(basename(file)) ||
+    Object.values(at(config.mcp)).some(isOpencodeEntry) ||
+    Object.values(at(config, 'mcp', 'servers')).some(
+      (entry) => Array.isArray(at(entry).command) || at(entry).type === 'remote',
+    )
+  return isOpencode ? opencode(config, file) : { config }
+}
+
+function entriesOf(config: Fields, path: string, log: (line: string) => void) {
   // VS Code's settings have the servers under `mcp`, where Gemini CLI's say which of them to use.
-  const { mcpServers, servers, mcp, inputs: _, $schema: __, ...rest } = (isRecord(config) ? config : {}) as Fields
-  const { servers: nested, allowed, excluded, inputs: ___, ...more } = (isRecord(mcp) ? mcp : {}) as Fields
+  const { mcpServers, servers, mcp, inputs: _, $schema: __, ...rest } = config
+  const { servers: nested, allowed, excluded, inputs: ___, ...more } = at(mcp)
   const groups = [mcpServers, servers, nested].filter((group) => group !== undefined)
   if (groups.length === 0 || !groups.every(isRecord))
     throw new Error(
@@ -123,10 +247,8 @@ function entriesOf(config: unknown, path: string, log: (line: string) => void): 
     )
   if (![allowed ?? [], excluded ?? []].every(Array.isArray))
     throw new Error(`In ${path}, mcp.allowed and mcp.excluded must be lists of names.`)
-  const [withholding] =
-    Object.entries(rest).find(
-      ([field, value]) => LISTS_SERVERS.test(field) && Array.isArray(value) && value.length > 0,
-    ) ?? []
+  const isListed = (value: unknown): boolean => Array.isArray(value) && value.length > 0
+  const withholding = Object.keys(rest).find((field) => LISTS_SERVERS.test(field) && isListed(rest[field]))
   if (withholding)
     throw new Error(
       `In ${path}, ${withholding} is not read, and may be meant to withhold a server. Use "disabled": true in its entry.`,
@@ -142,35 +264,29 @@ function entriesOf(config: unknown, path: string, log: (line: string) => void): 
 export function readConfig(given: string, log: (line: string) => void): Server[] {
   const path = expandHome(given)
   const read = /\.toml$/i.test(path) ? readToml : readJson
-  const { config, rewrite, fill, allows } = dialectOf(read(path), resolve(path))
+  const { config, rewrite, fill, allows } = dialectOf(at(read(path)), resolve(path))
   const { entries, isUsed } = entriesOf(config, path, log)
   const place = placeOf(resolve(path))
   const [own, above] = [realpathSync(path), process.env[CHAIN] ?? '']
   if (`${delimiter}${above}`.includes(`${delimiter}${own}${delimiter}`))
     throw new Error(`${path} starts a gateway for itself. Give the gateway a file of its own.`)
 
-  const servers = entries.flatMap(([key, fields]) => {
-    const secrets = makeSecrets()
-    const say = (line: string): void => log(`${key}: ${secrets.hide(line)}`)
-    const server = {
-      key,
-      ...secrets,
-      allows: (tool: string) => allows?.(key, tool) ?? true,
-      loginCommand: [COMMAND, 'login', place.file, key].map(shellWord).join(' '),
-      log: say,
-    }
+  const servers = entries.flatMap(([key, fields]): Omit<Server, 'name'> | [] => {
+    const { hide, addSecret } = makeSecrets()
+    const loginCommand = [COMMAND, 'login', place.file, key].map(shellWord).join(' ')
+    const server = { key, hide, addSecret, loginCommand, log: (line: string) => log(`${key}: ${hide(line)}`) }
     try {
       if (!isRecord(fields)) throw new Error('Its entry must be an object.')
-      if (!isUsed(key) || isOff(fields as Fields)) {
-        say('Disabled.')
+      if (!isUsed(key) || isOff(at(fields))) {
+        server.log('Disabled.')
         return []
       }
-      const scope = { ...place, env: process.env, fill, addSecret: secrets.addSecret, warn: say }
-      const entry = readEntry(rewrite?.(fields as Fields) ?? (fields as Fields), scope)
-      if (entry.source.kind === 'command') entry.source.env[CHAIN] = `${above}${own}${delimiter}`
-      return { ...server, entry: entry as Server['entry'] }
+      const entry = rewrite?.(at(fields)) ?? at(fields)
+      const source = readSource(entry, { ...place, ...server, env: process.env, fill })
+      if (source.kind === 'command') source.env[CHAIN] = `${above}${own}${delimiter}`
+      return { ...server, source, ...readOffer(entry, (tool) => allows?.(key, tool) ?? true, server.log) }
     } catch (error) {
-      return { ...server, entry: (error as Error).message }
+      return { ...server, source: { kind: 'invalid', reason: (error as Error).message } }
     }
   })
   if (servers.length === 0) throw new Error(`${path} has no server${entries.length > 0 ? ' that is enabled' : 's'}.`)

@@ -5,13 +5,13 @@ import {
   type ClientCapabilities,
   inputRequired,
   inputResponse,
-  type Server,
   type ServerContext,
 } from '@modelcontextprotocol/server'
 import { isUnsettled } from './agent-approval.ts'
-import type { Decision, ExecuteResult, ResumeRequest, RunOptions, Suspended, ToolCall } from './index.ts'
-import { type Answer, type Execute, STATELESS_REVISION } from './mcp-server-protocol.ts'
-import { type CodeTools, type Program, textAnswer } from './mcp-server-tools.ts'
+import type { Decision, ExecuteResult, RunOptions, Suspended, ToolCall } from './index.ts'
+import { type Execute, STATELESS_REVISION } from './mcp-server-protocol.ts'
+import { type CodeTools, textAnswer } from './mcp-server-tools.ts'
+import type { Fields } from './mcp-transport.ts'
 
 export type Confirm = 'destructive' | 'writes'
 type Call = Suspended['pending'][number]
@@ -24,6 +24,7 @@ interface Ticket {
   consent: Consent
   /** How many times the client has been sent to ask. */
   round: number
+  timer: NodeJS.Timeout
   /** Set once the run has been ended without its answers. */
   ended?: Promise<ExecuteResult>
 }
@@ -95,53 +96,6 @@ function question({ provider, tool, args, reason }: Call) {
   }
 }
 
-/** The runs that wait for the user. None is left suspended, where it would take up the store and hold its session. */
-function waitingRuns({ mode, setup: { sandbox, session } }: CodeTools) {
-  const tickets = new Map<string, Ticket & { timer: NodeJS.Timeout }>()
-
-  /** Lets the program go to its end with every call denied. */
-  async function end(runId: string, reason: string): Promise<ExecuteResult> {
-    const outcome = await mode.resume({ runId, approve: () => ({ deny: reason }) })
-    if (!session || !isUnsettled(outcome)) return outcome
-    await sandbox.closeSession(session)
-    return { ...outcome, state: 'lost' }
-  }
-
-  async function resume(request: ResumeRequest): Promise<ExecuteResult> {
-    const outcome = await mode.resume(request)
-    return isUnsettled(outcome) ? end(request.runId, `the run was interrupted. ${outcome.error}`) : outcome
-  }
-
-  function abandon(ticket: Ticket, reason: string): Promise<ExecuteResult> {
-    ticket.ended ??= end(ticket.suspended.runId, reason)
-    return ticket.ended
-  }
-
-  /** The name cannot be guessed, and tells nothing, so the client may hold it. */
-  function issue(ticket: Ticket): string {
-    const name = crypto.randomUUID()
-    function expire(): void {
-      tickets.delete(name)
-      abandon(ticket, 'the user did not answer in time.').catch(() => {})
-    }
-    tickets.set(name, Object.assign(ticket, { timer: setTimeout(expire, ANSWER_TIMEOUT_MS).unref() }))
-    return name
-  }
-
-  /** Gives a ticket once, and only to a call with the same program. */
-  function redeem(name: string, code: string): Ticket | undefined {
-    const ticket = tickets.get(name)
-    if (ticket?.code !== code) return undefined
-    tickets.delete(name)
-    clearTimeout(ticket.timer)
-    return ticket
-  }
-
-  const abandonAll = (reason: string) => Promise.all([...tickets.values()].map((each) => abandon(each, reason)))
-
-  return { resume, end, issue, redeem, abandonAll }
-}
-
 /** By MCP's defaults, a tool without hints writes, and may destroy. */
 const needsConfirmation = (confirm: Confirm, { needsApproval, annotations: hints }: ToolCall): boolean =>
   needsApproval || (hints?.readOnlyHint !== true && (confirm === 'writes' || hints?.destructiveHint !== false))
@@ -156,10 +110,7 @@ function trackConsent(confirm: Confirm) {
   let hasRefused = false
   const keyOf = ({ provider, tool }: Call | ToolCall): string => `${provider}.${tool}`
 
-  function record(
-    call: Call,
-    { action, content }: { action: string; content?: Record<string, unknown> | undefined },
-  ): void {
+  function record(call: Call, { action, content }: { action: string; content?: Fields | undefined }): void {
     const isAccepted = action === 'accept'
     const refusal = action === 'decline' ? 'declined' : 'dismissed the question'
     decisions[call.callId] = isAccepted || { deny: `the user ${refusal}. Do not try it again unasked.` }
@@ -203,21 +154,50 @@ async function askInCall(calls: Call[], consent: Consent, { send, signal }: Serv
   }
 }
 
+/** No run is left suspended, where it would take up the store and hold its session. */
 export function confirming(tools: CodeTools, confirm: Confirm): Execute {
-  const runs = waitingRuns(tools)
+  const { mode, setup } = tools
+  /** By a name that cannot be guessed, and tells nothing, so the client may hold it. */
+  const tickets = new Map<string | undefined, Ticket>()
+
+  /** Lets the program go to its end with every call denied. */
+  async function end(runId: string, reason: string): Promise<ExecuteResult> {
+    const outcome = await mode.resume({ runId, approve: () => ({ deny: reason }) })
+    if (!setup.session || !isUnsettled(outcome)) return outcome
+    await setup.sandbox.closeSession(setup.session)
+    return { ...outcome, state: 'lost' }
+  }
+
+  const abandon = (ticket: Ticket, reason: string) => (ticket.ended ??= end(ticket.suspended.runId, reason))
+
+  function issue(waiting: Omit<Ticket, 'timer'>): string {
+    const name = crypto.randomUUID()
+    const ticket = { ...waiting, timer: setTimeout(expire, ANSWER_TIMEOUT_MS).unref() }
+    function expire(): void {
+      tickets.delete(name)
+      abandon(ticket, 'the user did not answer in time.').catch(() => {})
+    }
+    tickets.set(name, ticket)
+    return name
+  }
+
+  /** Gives a ticket once, and only to a call with the same program. */
+  function redeem(name: string | undefined, code: string): Ticket | undefined {
+    const ticket = tickets.get(name)
+    if (ticket?.code !== code) return undefined
+    tickets.delete(name)
+    clearTimeout(ticket.timer)
+    return ticket
+  }
 
   /** From 2026-07-28 on, the client calls again with each answer under its call's id. One that it leaves out is asked again. */
-  async function run(
-    { code, session, ...request }: Program,
-    { mcpReq }: ServerContext,
-    server: Server,
-  ): Promise<Answer> {
+  const run: Execute = async ({ code, session, ...request }, { mcpReq }, server) => {
     const state = mcpReq.requestState<string>()
-    const ticket = state === undefined ? undefined : runs.redeem(state, code)
+    const ticket = redeem(state, code)
     if (state !== undefined && !ticket) return textAnswer(STALE, true)
     if (ticket?.ended) return tools.show(await ticket.ended, code)
     // The client need not say that it has given up, and a suspended run holds the session.
-    if (session && !ticket) await runs.abandonAll(OVERTAKEN)
+    if (session && !ticket) await Promise.all(tickets.values().map((each) => abandon(each, OVERTAKEN)))
     const { round = 0, consent = trackConsent(confirm) } = ticket ?? {}
     for (const call of ticket?.suspended.pending ?? []) {
       const answer = inputResponse(mcpReq.inputResponses, call.callId)
@@ -228,20 +208,22 @@ export function confirming(tools: CodeTools, confirm: Confirm): Execute {
     const envelope = mcpReq.envelope as Record<string, ClientCapabilities> | undefined
     const isAskable = canAsk(callsAgain ? envelope?.[CLIENT_CAPABILITIES_META_KEY] : server.getClientCapabilities())
     const approve = consent.guard(isAskable ? round >= MAX_ROUNDS && TOO_OFTEN : CANNOT_ASK)
-    const resume = ({ runId, pending }: Suspended): Promise<ExecuteResult> =>
-      runs.resume({ ...request, approve, runId, decisions: consent.decisionsFor(pending) })
-    let outcome = await (ticket ? resume(ticket.suspended) : tools.mode.execute({ ...request, approve, code, session }))
+    async function resume({ runId, pending }: Suspended): Promise<ExecuteResult> {
+      const outcome = await mode.resume({ ...request, approve, runId, decisions: consent.decisionsFor(pending) })
+      return isUnsettled(outcome) ? end(runId, `the run was interrupted. ${outcome.error}`) : outcome
+    }
+    let outcome = await (ticket ? resume(ticket.suspended) : mode.execute({ ...request, approve, code, session }))
     while (outcome.suspended) {
       const { suspended } = outcome
       if (callsAgain) {
         const asked = round + 1 < MAX_ROUNDS ? consent.firstOfEach(suspended.pending) : suspended.pending
         const questions = asked.map((call) => [call.callId, inputRequired.elicit(question(call))])
-        const requestState = runs.issue({ code, suspended, consent, round: round + 1 })
+        const requestState = issue({ code, suspended, consent, round: round + 1 })
         return inputRequired({ inputRequests: Object.fromEntries(questions), requestState })
       }
       outcome = await askInCall(suspended.pending, consent, mcpReq).then(
         () => resume(suspended),
-        (error: Error) => runs.end(suspended.runId, `the user could not be asked: ${error.message}`),
+        (error: Error) => end(suspended.runId, `the user could not be asked: ${error.message}`),
       )
     }
     return tools.show(outcome, code)

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js'
-import { getNodeValue, type Node, type ParseError, parseTree, printParseErrorCode } from 'jsonc-parser'
+import { type Node, type ParseError, parseTree, printParseErrorCode } from 'jsonc-parser'
 import { parse as parseToml, TomlError } from 'smol-toml'
 import { parse as parseYaml } from 'yaml'
 
@@ -28,19 +28,6 @@ export function readText(path: string): string {
   }
 }
 
-/** Of two equal keys only the last would count, and the first may be the one that withholds a tool. */
-function repeatedKey({ type, children = [] }: Node): Node | undefined {
-  const keys = type === 'object' ? children.flatMap((property) => property.children?.[0] ?? []) : []
-  const seen = new Set<unknown>()
-  return keys.find(({ value }) => seen.size === seen.add(value).size) ?? children.map(repeatedKey).find(Boolean)
-}
-
-/** A number is kept as it was written, since all that is used of one is its text: `1.10`, or a long id. */
-function keepNumbersAsText(node: Node, text: string): void {
-  if (node.type === 'number') Object.assign(node, { value: text.slice(node.offset, node.offset + node.length) })
-  for (const child of node.children ?? []) keepNumbersAsText(child, text)
-}
-
 /** JSON with comments and trailing commas. */
 export function readJson(path: string): unknown {
   const text = readText(path)
@@ -56,10 +43,20 @@ export function readJson(path: string): unknown {
     refuse(offset, `this is not JSON (${problem.toLowerCase()})${advice}`)
   }
   if (!tree) throw unreadable(path, 'it is empty')
-  const repeated = repeatedKey(tree)
-  if (repeated) refuse(repeated.offset, `${JSON.stringify(repeated.value)} is given twice`)
-  keepNumbersAsText(tree, text)
-  return getNodeValue(tree)
+
+  function read({ type, value, children = [], offset, length }: Node): unknown {
+    // All that is used of a number is its text, which must stay as it was written: `1.10`, or a long id.
+    if (type === 'number') return text.slice(offset, offset + length)
+    if (type !== 'object') return type === 'array' ? children.map(read) : value
+    const fields = Object.create(null)
+    for (const [key, each] of children.map((property) => property.children as [Node, Node])) {
+      // Of two equal keys only the last would count, and the first may be the one that withholds a tool.
+      if (key.value in fields) refuse(key.offset, `${JSON.stringify(key.value)} is given twice`)
+      fields[key.value] = read(each)
+    }
+    return fields
+  }
+  return read(tree)
 }
 
 export function readToml(path: string): unknown {

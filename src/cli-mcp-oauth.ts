@@ -15,6 +15,7 @@ import {
   refreshAuthorization,
 } from '@modelcontextprotocol/client'
 import type { Server } from './cli-mcp-config.ts'
+import { tryParse } from './mcp-provider.ts'
 import { boundedFetch } from './mcp-replies.ts'
 import { isRecord } from './options-rules.ts'
 
@@ -91,16 +92,8 @@ export async function withLock<Value>(file: string, work: () => Value | Promise<
 /** For requests to an authorization server. Many send `null` for a field that they lack, which the SDK refuses. */
 export const oauthFetch: FetchLike = async (url, init) => {
   const response = await boundedFetch(url, { ...init, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) })
-  if (!response.body) return response
-  const text = await response.text()
-  try {
-    return Response.json(
-      JSON.parse(text, (_, value) => value ?? undefined),
-      response,
-    )
-  } catch {
-    return new Response(text, response)
-  }
+  const value = tryParse(await response.clone().text(), (text) => JSON.parse(text, (_, each) => each ?? undefined))
+  return value === undefined ? response : Response.json(value, response)
 }
 
 /** Throws for an answer that says nothing about the refresh token. */
@@ -124,9 +117,8 @@ export function withSignIn(server: Server, serverUrl: URL) {
     const stored = files.signIn.read()
     if (!isRecord(stored?.tokens)) return undefined
     for (const secret of [stored.tokens.access_token, stored.tokens.refresh_token, stored.client.client_secret]) {
-      if (!secret || secrets.has(secret)) continue
-      secrets.add(secret)
-      server.addSecret('token', secret)
+      if (secret) server.addSecret('token', secret)
+      if (secret && secret.length >= SHORTEST_TOKEN) secrets.add(secret)
     }
     return stored
   }
@@ -198,10 +190,8 @@ export function withSignIn(server: Server, serverUrl: URL) {
 
   function hideTokens<Message>(message: Message): Message {
     const text = secrets.size > 0 ? JSON.stringify(message) : ''
-    const found = [...secrets].filter((secret) => secret.length >= SHORTEST_TOKEN && text.includes(secret))
-    return found.length > 0
-      ? JSON.parse(found.reduce((rest, each) => rest.replaceAll(each, '[hidden]'), text))
-      : message
+    const hidden = [...secrets].reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text)
+    return hidden === text ? message : JSON.parse(hidden)
   }
 
   return { fetch: authorizedFetch, hideTokens }

@@ -10,9 +10,8 @@ import {
   type Transport,
 } from '@modelcontextprotocol/client'
 import { StdioClientTransport } from '@modelcontextprotocol/client/stdio'
-import { providerName } from './agent-catalog.ts'
 import type { Server } from './cli-mcp-config.ts'
-import type { Launch, Remote, ServerEntry } from './cli-mcp-entry.ts'
+import type { Launch, Remote } from './cli-mcp-entry.ts'
 import { readDocument } from './cli-mcp-files.ts'
 import { filesOf, withSignIn } from './cli-mcp-oauth.ts'
 import type { Provider } from './index.ts'
@@ -138,13 +137,13 @@ export const messageOf = (error: Error): string =>
     : withCauses(error)
 
 /** Why a request failed, for a model and a person. */
-function reasonOf(error: Failure, { entry, hide, loginCommand }: Server): string {
+function reasonOf(error: Failure, { source, hide, loginCommand }: Server): string {
   const status = httpStatus(error)
   if (status !== 401 && status !== 403)
     return hide(`${status ? `It answered HTTP ${status}. ` : ''}${messageOf(error)}`).slice(0, REASON_SHOWN)
   const said = typeof error.data?.text === 'string' ? hide(error.data.text).trim().slice(0, REASON_SHOWN) : ''
   const advice =
-    typeof entry !== 'string' && entry.source.kind === 'url' && entry.source.oauth
+    source.kind === 'url' && source.oauth
       ? `To sign in${status === 403 ? ' with more access' : ''}, the user must run \`${loginCommand}\` in a terminal.`
       : "Check the credentials in its entry's headers."
   return `It answered HTTP ${status}. ${advice}${said && ` It said: ${said}`}`
@@ -225,31 +224,10 @@ export async function connect(target: Target, fallback?: { way: Way; after: Fail
   })
 }
 
-/** The tools that a name in a list stands for: the server's own spelling, else a program's. `*` stands for any text. */
-function matchingTools(pattern: string, names: string[]): string[] {
-  if (names.includes(pattern)) return [pattern]
-  const whole = new RegExp(`^${pattern.split('*').map(RegExp.escape).join('.*')}$`, 's')
-  return names.filter((name) => whole.test(name) || whole.test(providerName(name)))
-}
-
-function filterTools(tools: ServerTools, { include, exclude }: ServerEntry, { allows, log }: Server): ServerTools {
-  const names = [...tools.keys()]
-  function matches(pattern: string): string[] {
-    const meant = matchingTools(pattern, names)
-    if (meant.length === 0) log(`Its entry names the tool ${JSON.stringify(pattern)}, which it does not have.`)
-    return meant
-  }
-  const [included, excluded] = [new Set(include?.flatMap(matches) ?? names), new Set(exclude.flatMap(matches))]
-  const withheld = names.filter((name) => !allows(name))
-  if (withheld.length > 0) log(`The config's profile or permissions withhold ${withheld.join(', ')}.`)
-  return new Map([...tools].filter(([name]) => included.has(name) && !excluded.has(name) && allows(name)))
-}
-
 /** `provider` has no `tools` until the server first lists them. `tried` resolves when its first start has ended. */
 export function startUpstream(server: Server, version: string, changed: () => void) {
-  const { name, entry, hide, log } = server
-  const remote = typeof entry !== 'string' && entry.source.kind === 'url' ? entry.source : undefined
-  const lastSignIn = (): unknown => remote && filesOf(server, remote.url).signIn.read()?.savedAt
+  const { name, source, description, hide, log } = server
+  const lastSignIn = (): unknown => source.kind === 'url' && filesOf(server, source.url).signIn.read()?.savedAt
   const provider: Provider = { name }
   const stop = new AbortController()
   const openCalls = new Set<unknown>()
@@ -298,14 +276,13 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   }
 
   function offer(tools: ServerTools, instructions: string | undefined): void {
-    const { description } = entry as ServerEntry
-    current = filterTools(tools, entry as ServerEntry, server)
-    const lasting = [...current].map(
-      ([tool, definition]) =>
-        [tool, Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) })] as const,
-    )
+    const served = new Set(server.select?.([...tools.keys()]))
+    current = new Map([...tools].filter(([tool]) => served.has(tool)))
+    const lasting: ServerTools = new Map()
+    for (const [tool, definition] of current)
+      lasting.set(tool, Object.freeze({ ...definition, execute: (input: unknown) => call(tool, input) }))
     // Frozen, so that no run or search has to look for changes.
-    provider.tools = Object.freeze(toolsOf(new Map(lasting)))
+    provider.tools = Object.freeze(toolsOf(lasting))
     provider.description = [description, instructions && hide(instructions)].filter(Boolean).join('\n\n') || undefined
     problem = undefined
     log(`Serving ${current.size} of ${tools.size} tools as ${name}.`)
@@ -313,9 +290,9 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   }
 
   async function start(): Promise<void> {
-    if (typeof entry === 'string') throw new Error(entry)
-    if (entry.source.kind !== 'openapi') return tryToConnect(entry.source)
-    const { file, baseUrl, headers } = entry.source
+    if (source.kind === 'invalid') throw new Error(source.reason)
+    if (source.kind !== 'openapi') return tryToConnect(source)
+    const { file, baseUrl, headers } = source
     const { tools = {}, description } = openApiProvider(name, readDocument(file), { baseUrl, headers })
     offer(new Map(Object.entries(tools)) as ServerTools, description)
   }
@@ -349,7 +326,7 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   async function refresh(): Promise<void> {
     if (connection) await within(REFRESH_WAIT_MS, connection.refreshIfStale())
     // A try that is under way may have begun just before the login.
-    for (let tries = 0; remote && !connection && tries < 2; tries++) {
+    for (let tries = 0; source.kind === 'url' && !connection && tries < 2; tries++) {
       attempt.hurry()
       attempt.isAwaited = true
       if (lastSignIn() === triedWith) return

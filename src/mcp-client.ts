@@ -70,6 +70,7 @@ const renewals = new WeakMap<McpClient, Promise<void>>()
 async function inSession<Value>(client: McpClient, request: () => Promise<Value>): Promise<Value> {
   await renewals.get(client)
   const session = sessionOf(client)
+  const report = (error: Error): void => client.onerror?.(error)
 
   async function renew(): Promise<void> {
     if (sessionOf(client) !== session || !isSdkMethod(client, 'ping')) return
@@ -80,12 +81,9 @@ async function inSession<Value>(client: McpClient, request: () => Promise<Value>
 
   return request().catch(async (error) => {
     if (!session || !mayBeExpiry(error)) throw error
-    const renewal = Promise.resolve(renewals.get(client)).then(renew)
-    renewals.set(
-      client,
-      renewal.catch((failure) => client.onerror?.(failure)),
-    )
-    await renewals.get(client)
+    const renewal = Promise.resolve(renewals.get(client)).then(renew).catch(report)
+    renewals.set(client, renewal)
+    await renewal
     if (sessionOf(client) === session) throw error
     return request()
   })

@@ -16,7 +16,7 @@ interface Internals extends McpTransport {
   _eventSource?: EventTarget
   _fetch?: typeof fetch
   _sessionId?: string | undefined
-  protocolVersion?: string
+  _protocolVersion?: unknown
 }
 
 /** What an SDK's own client has besides the members of an `McpClient`. Only 2.x has an era. */
@@ -126,7 +126,7 @@ export function setDefaultFetch(transport: Internals, replacement: typeof fetchW
  */
 export async function reinitialize(client: SdkClient, schema: object): Promise<void> {
   const transport = client.transport as Internals
-  const { _sessionId: expired, protocolVersion } = transport
+  const { _sessionId: expired, _protocolVersion: protocolVersion } = transport
   const params = { protocolVersion, capabilities: client._capabilities, clientInfo: client._clientInfo }
   transport._sessionId = undefined
   const answer = await client.request({ method: 'initialize', params }, schema).catch((error) => {
@@ -134,6 +134,7 @@ export async function reinitialize(client: SdkClient, schema: object): Promise<v
     transport._sessionId = expired
     throw error
   })
+  transport._protocolVersion = answer.protocolVersion
   Object.assign(client, { _serverCapabilities: answer.capabilities, _instructions: answer.instructions })
   await client.notification({ method: 'notifications/initialized' })
 }

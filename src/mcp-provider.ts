@@ -19,7 +19,7 @@ export const ARRIVES_PARSED =
 const SHORTEST_TTL_MS = 1000
 
 /** `undefined` for a text that is not JSON. */
-function tryParse(text: string, parse: (text: string) => unknown = JSON.parse): unknown {
+export function tryParse(text: string, parse: (text: string) => unknown = JSON.parse): unknown {
   try {
     return parse(text)
   } catch {

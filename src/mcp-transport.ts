@@ -39,8 +39,10 @@ interface HttpExtra {
 /** These differ between two requests of one client. */
 const VARYING = /^(?:content-length|traceparent|tracestate|baggage|x-request-id)$/
 
+type Call = { key: string; controller: AbortController; signal: AbortSignal }
+
 /** The calls under way. They are the whole process's, since each request may have a server of its own. */
-const calls = new Map<AbortController, string>()
+const calls = new Set<Call>()
 
 /** Each client numbers its own requests, so only its URL and headers, credentials included, tell them apart. */
 function callKey(id: unknown, { request, requestInfo }: HttpExtra): string {
@@ -48,38 +50,10 @@ function callKey(id: unknown, { request, requestInfo }: HttpExtra): string {
   return JSON.stringify([id, (request ?? requestInfo)?.url, headers.filter(([name]) => !VARYING.test(name)).sort()])
 }
 
-function cancel(name: string): void {
-  const [match, another] = [...calls].filter(([, each]) => each === name)
+function cancel(key: string): void {
+  const [match, another] = [...calls].filter((call) => call.key === key)
   // If two calls match, one belongs to another client, so neither is cancelled.
-  if (!another) match?.[0].abort()
-}
-
-/** Cancellation for a transport with no session, where the notice comes through another transport than its call. */
-function watchStateless() {
-  const own = new Map<Message['id'], { controller: AbortController; signal: AbortSignal }>()
-
-  function hear({ id, method, params }: Message, extra: HttpExtra = {}): void {
-    if (extra.classification || !(extra.request || extra.requestInfo)) return
-    if (method === 'notifications/cancelled') cancel(callKey(params?.requestId, extra))
-    if (method !== 'tools/call' || id === undefined || own.has(id)) return
-    const controller = new AbortController()
-    calls.set(controller, callKey(id, extra))
-    // Without a session, a client that hangs up cannot come back for its answer.
-    const signal = AbortSignal.any([controller.signal, ...(extra.request ? [extra.request.signal] : [])])
-    own.set(id, { controller, signal })
-  }
-
-  function answered(id: Message['id']): void {
-    const call = own.get(id)
-    if (call) calls.delete(call.controller)
-    own.delete(id)
-  }
-
-  function close(): void {
-    for (const id of own.keys()) answered(id)
-  }
-
-  return { hear, answered, close, signalOf: (id: Message['id']) => own.get(id)?.signal }
+  if (!another) match?.controller.abort()
 }
 
 export interface Channel extends Omit<McpTransport, 'onmessage'> {
@@ -91,28 +65,47 @@ export interface Channel extends Omit<McpTransport, 'onmessage'> {
  * Call `open` once the SDK listens to the channel.
  */
 export function openChannel(transport: McpTransport, closed: () => void) {
-  const stateless = watchStateless()
+  /** This transport's calls, if it has no session. */
+  const own = new Map<Message['id'], Call>()
   const { onclose } = transport
   const early: [Message, HttpExtra | undefined][] = []
   let phase: 'loading' | 'open' | 'closed' = 'loading'
+
+  /** Without a session, a notice of cancellation comes through another transport than its call. */
+  function watchStateless({ id, method, params }: Message, extra: HttpExtra = {}): void {
+    if (extra.classification || !(extra.request || extra.requestInfo)) return
+    if (method === 'notifications/cancelled') cancel(callKey(params?.requestId, extra))
+    if (method !== 'tools/call' || id === undefined || own.has(id)) return
+    const controller = new AbortController()
+    // A client that hangs up cannot come back for its answer.
+    const signal = AbortSignal.any([controller.signal, ...(extra.request ? [extra.request.signal] : [])])
+    const call = { key: callKey(id, extra), controller, signal }
+    calls.add(call)
+    own.set(id, call)
+  }
+
+  function forget(id: Message['id']): void {
+    calls.delete(own.get(id) as Call)
+    own.delete(id)
+  }
 
   const channel: Channel = {
     start: async () => {},
     close: () => transport.close(),
     send(message: Message, options) {
-      if (message.method === undefined) stateless.answered(message.id)
+      if (message.method === undefined) forget(message.id)
       return transport.send(message, options)
     },
   }
 
   transport.onmessage = (message: Message, extra?: HttpExtra) => {
-    if ((transport as { sessionId?: string }).sessionId === undefined) stateless.hear(message, extra)
+    if ((transport as { sessionId?: string }).sessionId === undefined) watchStateless(message, extra)
     if (phase === 'loading') early.push([message, extra])
     else channel.onmessage?.(message, extra)
   }
   transport.onclose = () => {
     phase = 'closed'
-    stateless.close()
+    for (const id of own.keys()) forget(id)
     channel.onclose?.()
     closed()
     onclose?.()
@@ -125,5 +118,5 @@ export function openChannel(transport: McpTransport, closed: () => void) {
     await transport.start()
   }
 
-  return { channel, open, signalOf: stateless.signalOf }
+  return { channel, open, signalOf: (id: Message['id']) => own.get(id)?.signal }
 }
