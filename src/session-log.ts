@@ -93,38 +93,33 @@ export function openSessionStore({ store: given, memoryStore }: Facilities, name
 
 /**
  * Gives one program its hold on the session, which no other process can advance meanwhile. `known` is where this
- * process left the log, which spares it a read if nobody else has written since. It and its functions reject with a fault.
+ * process left the log, which spares it a read if nobody else has written since. `resuming` is the run that
+ * holds the session, if it is this one. It and its functions reject with a fault.
  */
 export async function takeLease(
   { store, memoryStore, id, read, readHead, writeHead, clear }: ReturnType<typeof openSessionStore>,
-  { runId, grant, past }: RunContext,
-  known: LogPosition | undefined,
+  { runId, grant }: RunContext,
+  { known, resuming }: { known: LogPosition | undefined; resuming: string | undefined },
   onLost: (fault: Fault) => void,
 ) {
-  const resuming = past && runId
-  // So that no other program runs before a named one has ended, even if its process dies.
-  const opening: StoredRecord[] = grant.runId && !past ? [{ type: 'suspended', runId, named: true }] : []
-
-  /** Stores `settled` as it claims the log, and gives nothing if that has moved on. `seen` are its records, if read. */
-  async function claim(at: LogPosition, settled?: NewStep, seen?: StoredRecord[]) {
-    const { log } = at
-    const unsent = [...(settled?.records ?? []), ...opening]
-    const totals = addUp({ ...at.totals, dropped: settled?.dropped ?? at.totals.dropped }, unsent)
-    const nextBatch = (): Batch => ({ records: unsent.splice(0), dropped: totals.dropped })
-    const writer = createWriter(store, log, grant.keepFor, at.entryCount, nextBatch)
+  /** Gives nothing if the log has moved on from there. `seen` are its records, if they have been read. */
+  async function claim(at: LogPosition, seen?: StoredRecord[]) {
+    const { log, totals } = at
+    const emptyBatch = (): Batch => ({ records: [], dropped: totals.dropped })
+    const writer = createWriter(store, log, grant.keepFor, at.entryCount, emptyBatch)
     let head: Head
     try {
       // With the memory store, no other process needs to hear of a lease.
-      if (!memoryStore?.touch(log, at.entryCount, Date.now() + LEASE) || unsent.length > 0) await writer.flush()
-      head = await writeHead({ ...at, totals }, grant.keepFor)
+      if (!memoryStore?.touch(log, at.entryCount, Date.now() + LEASE)) await writer.flush()
+      head = await writeHead(at, grant.keepFor)
     } catch (error) {
       if ((error as Fault).code === 'CONFLICT' && writer.entryCount() === at.entryCount) return undefined
-      await writer.release(nextBatch())
+      await writer.release(emptyBatch())
       throw reword(error as Fault)
     }
     writer.keepRenewing((error) => onLost(reword(error)))
 
-    async function release(error: Fault, batch = nextBatch()): Promise<never> {
+    async function release(error: Fault, batch = emptyBatch()): Promise<never> {
       if (error.code !== 'CONFLICT') await writer.release(batch)
       throw reword(error)
     }
@@ -138,7 +133,7 @@ export async function takeLease(
         return readSteps(all)
       },
       /** Stores the batch and gives up the lease. If that fails and it `withdraws`, it goes on trying to say so. */
-      async commit({ records, dropped = totals.dropped }: Batch, withdraws: boolean): Promise<LogPosition> {
+      async commit({ records, dropped = totals.dropped }: Batch, withdraws = false): Promise<LogPosition> {
         // With nothing to store, the lease can be given up in the background.
         writer.close({ retry: records.length > 0 || dropped !== totals.dropped })
         const onFailure: Batch = withdraws
@@ -146,8 +141,6 @@ export async function takeLease(
           : { records: [], dropped }
         await writer.finish({ records, dropped }).catch((error) => release(error, onFailure))
         const next = { head, log, entryCount: writer.entryCount(), totals: addUp({ ...totals, dropped }, records) }
-        // The session then lasts as long as its isolate, and is reported lost after that.
-        if (!next.totals.suspended) memoryStore?.evictable(log, id)
         if (next.totals.runs === totals.runs) return next
         // The suspension stands even if the head misses its run: the next lease adds it, and else the run expires.
         return { ...next, head: await writeHead(next, grant.keepFor).catch(() => head) }
@@ -179,8 +172,10 @@ export async function takeLease(
   }
   const log = (last && head.log) || `${SESSION_PREFIX}log:${crypto.randomUUID()}`
   const at = { head: evicted ? { entryCount: 0, until: 0 } : head, log, entryCount: entries.length, totals }
-  const settled = totals.suspended && !resuming ? await settleRun(store, at, totals.suspended) : undefined
-  const lease = await claim(at, settled, [...records, ...(settled?.records ?? [])])
+  const holder = resuming ? undefined : totals.suspended
+  const settling = holder && (await settleRun(store, at, holder))
+  const from = settling ? await (await claim(at))?.commit(settling) : at
+  const lease = from && (await claim(from, settling ? undefined : records))
   if (!lease) throw inUse()
   // Eviction takes a session's log and leaves its isolate, and the new log says so from now on.
   return { ...lease, followsKnown: Boolean(evicted) || hasSameSteps(known, lease.position) }
