@@ -99,6 +99,7 @@ describe('what a model is shown', () => {
   })
 
   it('refuses a limit that nothing would fit in', () => {
-    assert.throws(() => createCodeTool({ sandbox, providers: [], outputLimit: 10 }), /outputLimit .* at least 2000/)
+    const refusal = { name: 'RangeError', code: 'INVALID_REQUEST', message: /^The option outputLimit .* at least 2000/ }
+    assert.throws(() => createCodeTool({ sandbox, providers: [], outputLimit: 10 }), refusal)
   })
 })

@@ -15,14 +15,10 @@ export interface CatalogTool extends Partial<ToolDefinition> {
 
 const NO_TOOLS = Object.freeze({})
 
-/** `wanted` if it is free, and otherwise the first free one of `spell(2)`, `spell(3)` and so on. */
-export function freeName(
-  wanted: string,
-  isTaken: (name: string) => boolean,
-  spell = (count: number): string => `${wanted}_${count}`,
-): string {
+/** `wanted` if it is free, and otherwise the first free one of `wanted_2`, `wanted_3` and so on. */
+export function freeName(wanted: string, isTaken: (name: string) => boolean): string {
   let name = wanted
-  for (let count = 2; isTaken(name); count++) name = spell(count)
+  for (let count = 2; isTaken(name); count++) name = `${wanted}_${count}`
   return name
 }
 
@@ -39,8 +35,8 @@ export function distinctKeys(names: string[]): Map<string, string> {
   const keys = new Map<string, string>()
   let number = 1
   for (const name of names.toSorted()) {
-    const isTaken = (key: string): boolean => (owners.get(toolAlias(key)) ?? name) !== name
-    const key = freeName(name, isTaken, () => `${toolAlias(name)}_${++number}`)
+    let key = name
+    while ((owners.get(toolAlias(key)) ?? name) !== name) key = `${toolAlias(name)}_${++number}`
     owners.set(toolAlias(key), name)
     keys.set(name, key)
   }

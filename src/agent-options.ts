@@ -74,14 +74,14 @@ function read(options: object, maker: string, replaced: Partial<CodeToolOptions>
   const request = { ...runOptions, code: '', session, retainHandles, runId: continuable ? 'any' : undefined }
   // A sandbox that cannot be seen may allow any size.
   readExecuteRequest(defaults ?? readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD }), request)
-  if (!Number.isInteger(outputLimit) || outputLimit < SMALLEST_OUTPUT) {
-    const message = `The option outputLimit must be a whole number of at least ${SMALLEST_OUTPUT}, but got ${outputLimit}.`
-    throw Object.assign(new RangeError(message), { code: 'INVALID_REQUEST' })
-  }
   const providers = given.providers ?? defaults?.providers ?? []
   return { ...defaults, ...given, providers, outputLimit, describeLimit, defaults, runOptions }
 }
 
 /** Throws an `INVALID_REQUEST` error for an option that is unknown, or that no run would accept. */
-export const readCodeToolOptions = (options: object, maker: string, replaced: Partial<CodeToolOptions> = {}): Setup =>
-  checked(() => read(options, maker, replaced))
+export function readCodeToolOptions(options: object, maker: string, replaced: Partial<CodeToolOptions> = {}): Setup {
+  const setup = checked(() => read(options, maker, replaced))
+  if (Number.isInteger(setup.outputLimit) && setup.outputLimit >= SMALLEST_OUTPUT) return setup
+  const message = `The option outputLimit must be a whole number of at least ${SMALLEST_OUTPUT}, but got ${setup.outputLimit}.`
+  throw Object.assign(new RangeError(message), { code: 'INVALID_REQUEST' })
+}

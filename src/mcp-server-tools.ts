@@ -2,7 +2,7 @@
 import { openCodeMode, PROGRAM_SCHEMA, SEND_CODE, withoutSuspension } from './agent-code-tool.ts'
 import type { Setup } from './agent-options.ts'
 import { IMAGE_ROOM, imageTypeOf, someOf } from './agent-render.ts'
-import type { CodeToolResult, ExecuteResult, RunOptions } from './index.ts'
+import type { CodeToolResult, ExecuteRequest, ExecuteResult } from './index.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isSearch, searchTools } from './search-tools.ts'
 import { CANNOT_WAIT } from './shared-private.ts'
@@ -15,13 +15,7 @@ type Block =
 export type ToolAnswer = { content: Block[]; isError?: boolean }
 
 /** One call of `execute`. */
-export interface Program {
-  code: string
-  signal: AbortSignal
-  onToolCall: RunOptions['onToolCall']
-  session: string | undefined
-}
-
+export type Program = Pick<ExecuteRequest, 'code' | 'signal' | 'onToolCall' | 'session'>
 export type CodeTools = ReturnType<typeof openCodeTools>
 
 const SEARCH = {

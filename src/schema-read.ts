@@ -17,22 +17,22 @@ export const quote = (value: unknown, replacer?: (key: string, member: unknown) 
 /** A schema that references start from. */
 export interface Document {
   root: unknown
-  /** The members of the root that references went through. Any root with the same ones resolves them alike. */
-  used: Map<string | typeof WHOLE, unknown>
+  /** The members of the root that references went through, or under no key itself. A root with the same resolves them alike. */
+  used: Map<string | undefined, unknown>
   anchors?: Map<unknown, unknown>
 }
 
-const WHOLE = Symbol('the root itself')
-
-const memberOf = (root: unknown, key: string | typeof WHOLE): unknown =>
-  key === WHOLE ? root : isSchema(root) && Object.hasOwn(root, key) ? root[key] : undefined
+function memberOf(root: unknown, key: string | undefined): unknown {
+  if (key === undefined) return root
+  return isSchema(root) && Object.hasOwn(root, key) ? root[key] : undefined
+}
 
 export const definitionsOf = (root: unknown): unknown => memberOf(root, '$defs') ?? memberOf(root, 'definitions')
 
 export const resolvesAlike = ({ used }: Document, root: unknown): boolean =>
   [...used].every(([key, value]) => memberOf(root, key) === value)
 
-function use({ root, used }: Document, key: string | typeof WHOLE): unknown {
+function use({ root, used }: Document, key: string | undefined): unknown {
   used.set(key, memberOf(root, key))
   return used.get(key)
 }
@@ -59,7 +59,7 @@ export function resolve(document: Document, ref: string): unknown {
     return document.anchors.get(ref)
   }
   const [first, ...steps] = stepsOf(local)
-  return steps.reduce(memberOf, use(document, first ?? WHOLE))
+  return steps.reduce(memberOf, use(document, first))
 }
 
 /** What a `$ref` points at in `root`, or undefined if it leads nowhere or to another document. */
@@ -103,22 +103,18 @@ const FORMATS: Record<string, string> = { guid: 'uuid', url: 'uri', datetime: 'd
 const registry = (): { get: (schema: Zod) => Schema | undefined } | undefined =>
   Reflect.get(globalThis, '__zod_globalRegistry')
 
-function keywordsOf(
-  { check, format = '', pattern, value, inclusive, minimum, maximum, length }: ZodCheck,
-  type: string,
-): Schema {
-  const unit = type === 'string' ? 'Length' : 'Items'
-  if (check === 'greater_than') return { [inclusive ? 'minimum' : 'exclusiveMinimum']: value }
-  if (check === 'less_than') return { [inclusive ? 'maximum' : 'exclusiveMaximum']: value }
-  if (check === 'multiple_of') return { multipleOf: value }
-  if (check === 'min_length') return { [`min${unit}`]: minimum }
-  if (check === 'max_length') return { [`max${unit}`]: maximum }
-  if (check === 'length_equals') return { [`min${unit}`]: length, [`max${unit}`]: length }
-  if (check !== 'string_format') return {}
-  return {
+/** By the name of a check, its keywords. `unit` ends those that bound a size. */
+const CHECKS: Record<string, (check: ZodCheck, unit: 'Length' | 'Items') => Schema> = {
+  greater_than: ({ inclusive, value }) => ({ [inclusive ? 'minimum' : 'exclusiveMinimum']: value }),
+  less_than: ({ inclusive, value }) => ({ [inclusive ? 'maximum' : 'exclusiveMaximum']: value }),
+  multiple_of: ({ value }) => ({ multipleOf: value }),
+  min_length: ({ minimum }, unit) => ({ [`min${unit}`]: minimum }),
+  max_length: ({ maximum }, unit) => ({ [`max${unit}`]: maximum }),
+  length_equals: ({ length }, unit) => ({ [`min${unit}`]: length, [`max${unit}`]: length }),
+  string_format: ({ format = '', pattern }) => ({
     ...(format !== 'regex' && { format: FORMATS[format] ?? format }),
     ...(pattern && { pattern: pattern.source }),
-  }
+  }),
 }
 
 /** For a Zod 4 schema with no converter, as in `zod/mini`. A recursive one gives a JSON Schema that holds itself. */
@@ -136,52 +132,36 @@ function zodSchema(root: unknown, side: Side): Schema | undefined {
     }
   }
 
-  function typeOf({ def, values, pattern }: Zod['_zod']): Schema {
-    switch (def.type) {
-      case 'string':
-      case 'number':
-      case 'boolean':
-      case 'null':
-        return { type: def.type }
-      case 'template_literal':
-        return { type: 'string', pattern: pattern?.source }
-      case 'enum':
-      case 'literal':
-        return { enum: [...(values ?? [])].filter((value) => value !== undefined) }
-      case 'array':
-        return { type: 'array', items: convert(def.element) }
-      case 'tuple': {
-        const minItems = def.items.findLastIndex(isRequired) + 1
-        return {
-          type: 'array',
-          prefixItems: def.items.map(convert),
-          items: def.rest ? convert(def.rest) : false,
-          minItems,
-        }
-      }
-      case 'object':
-        return objectOf(def.shape, false, def.catchall)
-      case 'record': {
-        const keys = def.keyType._zod.values
-        if (!keys) return objectOf({}, false, def.valueType)
-        return objectOf(Object.fromEntries([...keys].map((key) => [key, def.valueType])), def.partial)
-      }
-      case 'union':
-        return { anyOf: def.options.map(convert) }
-      case 'intersection':
-        return { allOf: [convert(def.left), convert(def.right)] }
-      case 'nullable':
-        return { anyOf: [convert(def.innerType), { type: 'null' }] }
-      case 'default':
-      case 'prefault':
-        return { allOf: [convert(def.innerType)], default: def.defaultValue }
-      case 'pipe':
-        return { allOf: [convert(side === 'output' || def.in._zod.def.type === 'transform' ? def.out : def.in)] }
-      case 'lazy':
-        return { allOf: [convert(def.getter())] }
-      default:
-        return def.innerType && def.type !== 'success' ? { allOf: [convert(def.innerType)] } : {}
-    }
+  const wrapped = (inner: Zod | undefined): Schema => (inner ? { allOf: [convert(inner)] } : {})
+
+  /** The kinds of schema that are more than a plain type, a list of values or a wrapper. */
+  const kinds: Record<string, (def: ZodDefinition, zod: Zod['_zod']) => Schema> = {
+    template_literal: (_, { pattern }) => ({ type: 'string', pattern: pattern?.source }),
+    array: ({ element }) => ({ type: 'array', items: convert(element) }),
+    tuple: ({ items, rest }) => ({
+      type: 'array',
+      prefixItems: items.map(convert),
+      items: rest ? convert(rest) : false,
+      minItems: items.findLastIndex(isRequired) + 1,
+    }),
+    object: ({ shape, catchall }) => objectOf(shape, false, catchall),
+    record: ({ keyType, valueType, partial }) =>
+      keyType._zod.values
+        ? objectOf(Object.fromEntries([...keyType._zod.values].map((key) => [key, valueType])), partial)
+        : objectOf({}, false, valueType),
+    union: ({ options }) => ({ anyOf: options.map(convert) }),
+    intersection: ({ left, right }) => ({ allOf: [convert(left), convert(right)] }),
+    nullable: ({ innerType }) => ({ anyOf: [convert(innerType), { type: 'null' }] }),
+    pipe: (def) => wrapped(side === 'output' || def.in._zod.def.type === 'transform' ? def.out : def.in),
+    lazy: ({ getter }) => wrapped(getter()),
+    success: () => ({}),
+  }
+
+  function typeOf({ _zod: zod }: Zod): Schema {
+    const { def, values = [] } = zod
+    if (['string', 'number', 'boolean', 'null'].includes(def.type)) return { type: def.type }
+    if (def.type === 'enum' || def.type === 'literal') return { enum: [...values].filter((each) => each !== undefined) }
+    return kinds[def.type]?.(def, zod) ?? { ...wrapped(def.innerType), default: def.defaultValue }
   }
 
   function convert(schema: Zod): Schema {
@@ -192,12 +172,8 @@ function zodSchema(root: unknown, side: Side): Schema | undefined {
     const { def } = schema._zod
     // A format is its own first check.
     const checks = [def, ...(def.checks ?? []).map(({ _zod }) => _zod.def)]
-    return Object.assign(
-      json,
-      typeOf(schema._zod),
-      ...checks.map((check) => keywordsOf(check, def.type)),
-      registry()?.get(schema),
-    )
+    const keywords = checks.map((each) => CHECKS[each.check ?? '']?.(each, def.type === 'string' ? 'Length' : 'Items'))
+    return Object.assign(json, typeOf(schema), ...keywords, registry()?.get(schema))
   }
 
   return (root as Partial<Zod>)._zod ? convert(root as Zod) : undefined

@@ -67,22 +67,7 @@ export function wordReader(): (text: string) => string[] {
     })
 }
 
-export interface Term {
-  word: string
-  synonyms: string[]
-}
-
-export interface Query {
-  terms: Term[]
-  /** Whether the first term is one of the actions that tools commonly have. */
-  hasKnownVerb: boolean
-  /** Whether the first term stands where a verb does, whether or not it is a known one. */
-  startsWithVerb: boolean
-  /** Whether it asks something, and not for a change. Absent if that cannot be told. */
-  onlyReads: boolean | undefined
-  /** The actions that it probably wants and does not name, each with how probably. */
-  implied: Map<string, number>
-}
+export type Query = ReturnType<typeof readQuery>
 
 const MAX_WORDS = 32
 const TEXT_READ = 2000
@@ -148,18 +133,17 @@ const reworded = (text: string): string =>
 const weighted = (words: string, weight: number): [string, number][] =>
   wordReader()(words).map((word) => [word, weight])
 
+/** The actions that a query probably wants and does not name, each with how probably. */
 function impliedBy(text: string, verb: string, hasKnownVerb: boolean, startsWithVerb: boolean): [string, number][] {
   if (hasKnownVerb) return (DONE_BY.find(([first]) => first === verb) ?? []).map((word) => [word, 1])
-  if (startsWithVerb)
-    return verb.startsWith('un')
-      ? weighted('delete remove', 1)
-      : [...weighted('create add post', 1), ...weighted('update set', 0.7)]
+  if (startsWithVerb && verb.startsWith('un')) return weighted('delete remove', 1)
+  if (startsWithVerb) return [...weighted('create add post', 1), ...weighted('update set', 0.7)]
   if (YES_OR_NO.test(text)) return weighted('check get', 1)
   const plural = /^\W*who |\w\w[^\Wsu]s\b/i.test(text)
   return [...weighted('list', plural ? 1 : 0.5), ...weighted('get', plural ? 0.5 : 1)]
 }
 
-export function readQuery(query: string): Query {
+export function readQuery(query: string) {
   const text = reworded(query.slice(0, TEXT_READ).replace(HOW_TO, ''))
   const words = [...new Set(wordReader()(text))].slice(0, MAX_WORDS)
   const terms = words.map((word, at) => {
@@ -170,16 +154,14 @@ export function readQuery(query: string): Query {
   const [verb = ''] = words
   const startsWith = (groups: string[][]): boolean => groups.some((group) => group.includes(verb))
   const asks = QUESTION.test(text) || YES_OR_NO.test(text)
+  /** Whether the first term is one of the actions that tools commonly have. */
   const hasKnownVerb = startsWith(ACTIONS)
+  /** Whether the first term stands where a verb does, whether or not it is a known one. */
   const startsWithVerb = NOUN_AS_VERB.test(text) && !asks
-  const onlyReads = asks || startsWith(READ_VERBS) ? true : hasKnownVerb || startsWithVerb ? false : undefined
-  return {
-    terms,
-    hasKnownVerb,
-    startsWithVerb,
-    onlyReads,
-    implied: new Map(impliedBy(text, verb, hasKnownVerb, startsWithVerb)),
-  }
+  /** Whether it asks something, and not for a change. Absent if that cannot be told. */
+  const onlyReads = asks || startsWith(READ_VERBS) || (hasKnownVerb || startsWithVerb ? false : undefined)
+  const implied = new Map(impliedBy(text, verb, hasKnownVerb, startsWithVerb))
+  return { terms, hasKnownVerb, startsWithVerb, onlyReads, implied }
 }
 
 const MAX_NEEDS = 16

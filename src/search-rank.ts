@@ -1,7 +1,7 @@
 // Which tools a query means, best first, from an index of the words that each tool has.
 import { type CatalogTool, catalogOf, type Providers } from './agent-catalog.ts'
 import { asList, asSchema, resolveRef, type Schema } from './schema-read.ts'
-import { type Query, type Term, wordReader } from './search-query.ts'
+import { type Query, wordReader } from './search-query.ts'
 import type { Provider } from './types.ts'
 
 export interface Match {
@@ -106,7 +106,7 @@ function similarTo(word: string, words: string[]): string[] {
 }
 
 /** The words that a query's word may stand for, each with how much it counts. */
-function formsOf({ word, synonyms }: Term, { postings, headlineWords }: Index): Map<string, number> {
+function formsOf(word: string, synonyms: string[], { postings, headlineWords }: Index): Map<string, number> {
   // Unless a tool has the very word, "rebuild" is about builds and "unprotect" about protection.
   const roots = postings.has(word) ? [word] : [word, word.replace(/^(?:re|un)(?=.{4})/, '')]
   const similar = /\d/.test(word) ? [] : roots.flatMap((root) => similarTo(root, headlineWords))
@@ -130,9 +130,8 @@ export function namedBy(text: string, providers: Providers): Match[] {
     const prefix = `${provider.name.toLowerCase()}.`
     if (!provider.tools) return `${lower}.`.startsWith(prefix) ? [{ provider }] : []
     const keys = lower.startsWith(prefix) ? [lower.slice(prefix.length), lower] : [lower]
-    return keys
-      .flatMap((key) => catalogOf(provider).filter((tool) => tool.keys.includes(key)))
-      .map((tool) => ({ provider, tool }))
+    const tools = keys.flatMap((key) => catalogOf(provider).filter((tool) => tool.keys.includes(key)))
+    return tools.map((tool) => ({ provider, tool }))
   })
   const exact = matches.filter(({ tool }) => tool && (text.endsWith(tool.name) || text.endsWith(tool.alias)))
   return exact.length > 0 ? exact : matches
@@ -149,10 +148,10 @@ function candidatesIn(provider: Provider, { terms, hasKnownVerb, implied }: Quer
     found.set(tool, candidate)
     if (hit.weight > (candidate.hits[at] as Hit).weight) candidate.hits[at] = hit
   }
-  for (const [at, term] of terms.entries())
-    for (const [form, likeness] of formsOf(term, index))
+  for (const [at, { word, synonyms }] of terms.entries())
+    for (const [form, likeness] of formsOf(word, synonyms, index))
       for (const [tool, { weight, share }] of index.postings.get(form) ?? [])
-        if (form === term.word || share > 0) note(tool, at, { weight: weight * likeness, share })
+        if (form === word || share > 0) note(tool, at, { weight: weight * likeness, share })
   for (const [word, weight] of implied)
     for (const [tool, { share }] of index.postings.get(word) ?? []) {
       const candidate = share > 0 && found.get(tool)

@@ -1,6 +1,6 @@
 // Declarations on demand, for when there are too many tools to describe up front. A model pays for every character, so
 // an answer shows the best match in some detail and the others in less, and says how to see more.
-import { type CatalogTool, cacheByProviders, catalogOf, freeName, type Providers } from './agent-catalog.ts'
+import { type CatalogTool, cacheByProviders, catalogOf, type Providers } from './agent-catalog.ts'
 import { allOf, type Detail, declare, type ToolView, WHOLE } from './agent-describe.ts'
 import { clip } from './agent-render.ts'
 import { type Chosen, type Part, readTypes, SHARED, type Types } from './schema-graph.ts'
@@ -236,10 +236,8 @@ export const isSearch = (query: unknown, limit: unknown): query is string =>
   typeof query === 'string' && Number.isInteger(limit) && Number(limit) > 0
 
 /** The providers keep their names, and ours gets underscores until it is free. */
-function freeGlobal(wanted: string, providers: Providers): string {
-  const isTaken = (name: string): boolean => providers.some((provider) => provider?.name === name)
-  return freeName(wanted, isTaken, (count) => wanted + '_'.repeat(count - 1))
-}
+const freeGlobal = (name: string, providers: Providers): string =>
+  providers.some((provider) => provider?.name === name) ? freeGlobal(`${name}_`, providers) : name
 
 export const searchName = (providers: Providers): string => freeGlobal('searchTools', providers)
 

@@ -6,7 +6,7 @@
 import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
 import { withoutSuspension } from './agent-code-tool.ts'
 import { asJson } from './agent-render.ts'
-import type { Provider, Sandbox, ToolDefinition } from './index.ts'
+import type { Sandbox, ToolDefinition } from './index.ts'
 
 /** The provider's name, as `approve` and the observers see it. */
 const PROVIDER = '__bindings'
@@ -21,20 +21,15 @@ const DISPOSED = { name: 'DisposedError', message: 'Context has been disposed' }
 /** TanStack's own drivers pass JSON both ways, so its tools' schemas expect a date as a string. */
 const throughJson = (value: unknown): unknown => JSON.parse(JSON.stringify({ value })).value
 
-function toProvider(bindings: IsolateConfig['bindings']): Provider {
-  const tools = Object.entries(bindings).map(([name, binding]): [string, ToolDefinition] => [
-    name,
-    // A binding's second parameter is the caller's context, which a program must not fill. It also validates for itself.
-    {
-      inputSchema: {},
-      execute: async (input: unknown) => throughJson(await binding.execute(throughJson(input ?? {}))),
-    },
-  ])
-  return { name: PROVIDER, tools: Object.fromEntries(tools), prelude: PRELUDE }
-}
+const toTool = (binding: IsolateConfig['bindings'][string]): ToolDefinition => ({
+  // A binding's second parameter is the caller's context, which a program must not fill. It also validates for itself.
+  inputSchema: {},
+  execute: async (input: unknown) => throughJson(await binding.execute(throughJson(input ?? {}))),
+})
 
 function createContext(sandbox: Sandbox, { bindings, timeout, memoryLimit }: IsolateConfig): IsolateContext {
-  const providers = [toProvider(bindings)]
+  const tools = Object.fromEntries(Object.entries(bindings).map(([name, binding]) => [name, toTool(binding)]))
+  const providers = [{ name: PROVIDER, tools, prelude: PRELUDE }]
   const disposal = new AbortController()
   return {
     async execute<Value>(code: string) {
