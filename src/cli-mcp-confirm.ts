@@ -7,7 +7,7 @@ import {
   inputResponse,
   type ServerContext,
 } from '@modelcontextprotocol/server'
-import { isUnsettled } from './agent-approval.ts'
+import { isUnsettled } from './agent-code-tool.ts'
 import type { Decision, ExecuteResult, RunOptions, Suspended, ToolCall } from './index.ts'
 import { type Execute, STATELESS_REVISION } from './mcp-server-protocol.ts'
 import { type CodeTools, textAnswer } from './mcp-server-tools.ts'
