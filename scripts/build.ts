@@ -33,11 +33,11 @@ const EXTERNAL = [
 
 const BUILT_IN = new Set(builtinModules)
 
-/** Importing `node:fs` as an ES module loads all of its lazy parts, which adds to every start. */
+/** Importing one of Node's modules as an ES module loads all of its lazy parts, which adds to every start. */
 const quickBuiltins: Plugin = {
   name: 'quick-builtins',
   setup({ onResolve, onLoad }) {
-    onResolve({ filter: /^node:(?:fs|url|child_process|net)$/ }, ({ path }) => ({ path, namespace: 'builtin' }))
+    onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: 'builtin' }))
     // A bundled CommonJS package has no `require` in an ES module.
     onResolve({ filter: /^[\w:/]+$/ }, ({ path, kind }) =>
       kind === 'require-call' && BUILT_IN.has(path.replace('node:', '')) ? { path, namespace: 'builtin' } : undefined,
@@ -45,6 +45,32 @@ const quickBuiltins: Plugin = {
     onLoad({ filter: /./, namespace: 'builtin' }, ({ path }) => ({
       contents: `module.exports = process.getBuiltinModule('${path}')`,
     }))
+  },
+}
+
+/**
+ * esbuild makes a file for each set of entries that share some code. With every entry importing the main one, that is one
+ * file where it would be a dozen, each of which adds to the start.
+ */
+const oneMainFile: Plugin = {
+  name: 'one-main-file',
+  setup({ onLoad }) {
+    onLoad(
+      { filter: new RegExp(`src[\\\\/](?:${ENTRIES.join('|')}|engine-server|outbound-native)\\.ts$`) },
+      async ({ path }) => ({
+        contents: `${await Bun.file(path).text()}\nimport './index.ts'`,
+        loader: 'ts',
+      }),
+    )
+  },
+}
+
+/** The worker has `require` already, and `node:module` would load all of Node's loader for ES modules. */
+const ownRequire: Plugin = {
+  name: 'own-require',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^node:module$/ }, ({ path }) => ({ path, namespace: 'own' }))
+    onLoad({ filter: /./, namespace: 'own' }, () => ({ contents: 'export const createRequire = () => require' }))
   },
 }
 
@@ -63,7 +89,7 @@ if (!Bun.argv.includes('--runtime')) {
     // Its `main` hides its `require` calls from a bundler.
     alias: { 'jsonc-parser': 'jsonc-parser/lib/esm/main.js' },
     metafile: true,
-    plugins: [quickBuiltins],
+    plugins: [quickBuiltins, oneMainFile],
   })
   // One file, acorn included, and CommonJS, since every file and loader that a worker needs adds to its start.
   const worker = await build({
@@ -74,6 +100,7 @@ if (!Bun.argv.includes('--runtime')) {
     define: { 'import.meta.url': '__filename' },
     banner: { js: '"use strict";' },
     minify: true,
+    plugins: [ownRequire],
     metafile: true,
   })
   const inputs = [library, worker].flatMap(({ metafile }) => Object.keys(metafile.inputs))

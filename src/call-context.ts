@@ -1,10 +1,11 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { PageNote } from './shared-codec-format.ts'
 import { DECIDED, NOTE_PAGE, PAYLOAD_LIMIT } from './shared-private.ts'
-import type { ToolContext } from './types-core.ts'
+import type { ToolCall, ToolContext } from './types-core.ts'
 
 /** The signal is made only if a tool asks, which most never do. */
-type Call = Omit<ToolContext, 'signal'> & {
+interface Call {
+  call: ToolCall
   signal: () => AbortSignal
   decided: boolean
   limit: number
@@ -27,11 +28,11 @@ export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.r
  * ```
  */
 export function toolContext(): ToolContext {
-  const call = storage.getStore()
-  if (!call) throw new Error('toolContext() works only inside a tool that a program has called.')
-  const { signal, decided, limit, notePage, ...names } = call
+  const current = storage.getStore()
+  if (!current) throw new Error('toolContext() works only inside a tool that a program has called.')
+  const { call, signal, decided, limit, notePage } = current
   return Object.defineProperties(
-    { ...names, signal: signal() },
+    { runId: call.runId, callId: call.callId, provider: call.provider, tool: call.tool, signal: signal() },
     { [DECIDED]: { value: decided }, [PAYLOAD_LIMIT]: { value: limit }, [NOTE_PAGE]: { value: notePage } },
   )
 }

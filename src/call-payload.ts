@@ -1,5 +1,4 @@
 // What crosses in a call: measures text from the guest before it is parsed, and writes the replies.
-import { types } from 'node:util'
 import { decode, hasTags } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
 import {
@@ -17,6 +16,9 @@ import { MAX_TEXT } from './shared-limits.ts'
 import { RESPONSE_HEADERS } from './shared-private.ts'
 import type { Reply } from './shared-protocol.ts'
 
+/** Importing `node:util` would load its lazy parts, which adds to every start. */
+const { types } = process.getBuiltinModule('node:util')
+
 /** An answer this large has its arrays of this many items sent in slices of about this size. */
 const MIN_SLICED_CHARS = 256 * 1024
 const MIN_SLICED_ITEMS = 64
@@ -26,11 +28,13 @@ const QUOTE = 34
 const BACKSLASH = 92
 const COMMA = 44
 
-/** Throws a fault for a packet that, with `extra` bytes beside it, is larger than `limit`. */
-export function checkSize({ text, bytes }: Packet, what: string, limit: number, extra = 0): void {
-  const room = limit - extra - (bytes?.byteLength ?? 0)
+/** Throws a fault for a packet that, with the `names` beside it, is larger than `limit`. */
+export function checkSize({ text, bytes }: Packet, what: string, limit: number, names = ''): void {
+  const room = limit - (bytes?.byteLength ?? 0)
+  const length = text.length + names.length
   // A character takes one to three bytes, so most texts need no count.
-  if (text.length > room || (text.length * 3 > room && Buffer.byteLength(text) > room)) throw tooLarge(what, limit)
+  if (length > room || (length * 3 > room && Buffer.byteLength(text) + Buffer.byteLength(names) > room))
+    throw tooLarge(what, limit)
 }
 
 function endOfString(text: string, opening: number): number {

@@ -361,6 +361,9 @@ function joinBinaries({ binaries, binarySize }: Walk): ArrayBuffer | undefined {
   return bufferOf(joined)
 }
 
+/** Has room for the usual depths from the start, since growing takes longer than encoding a small value. */
+const byDepth = (): Record<number, never> => ({ __proto__: null, 0: 0, 1: 0, 2: 0, 3: 0 }) as never
+
 function isPatched(): boolean {
   for (const _ in objectPrototype) return true
   return 'toJSON' in arrayPrototype || 'toJSON' in objectPrototype
@@ -376,8 +379,8 @@ export function encode(value: unknown, options: EncodeOptions): Packet {
     size: 0,
     members: 0,
     patched: isPatched(),
-    ancestors: bareRecord(),
-    path: bareRecord(),
+    ancestors: byDepth(),
+    path: byDepth(),
     binaries: undefined,
     binarySize: 0,
   }

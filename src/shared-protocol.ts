@@ -55,7 +55,7 @@ export const sourcesOf = (providers: ProviderSpec[]): string[] =>
 export const isBare = ({ name }: ProviderSpec): boolean => name.startsWith('__')
 
 /** Raised with every change to these messages, since the two sides may come from different releases. */
-export const PROTOCOL_VERSION = 3
+export const PROTOCOL_VERSION = 4
 
 export type LogLevel = 'log' | 'warn' | 'error'
 
