@@ -43,8 +43,8 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void) {
   function admit({ entry, deliver }: Input): void {
     ahead = undefined
     onInput()
-    trace.note(entry)
     deliver()
+    trace.note(entry)
   }
 
   function offer(input: Input): void {
