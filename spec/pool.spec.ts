@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { existsSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import { describe, it } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { createSandbox } from '../src/index.ts'
 import { fakeNode, gate, isAlive, until, withTools } from './support.ts'
 
@@ -53,6 +54,17 @@ describe('The pool', { concurrency: 3 }, () => {
       await parkAll(1)
       assert.equal(loads(sandbox).length, cores + 1)
     }
+  })
+
+  it('starts another worker for a run, rather than have it share one that is silent', { skip }, async () => {
+    await using sandbox = createSandbox()
+    await Promise.all(Array.from({ length: cores }, () => park(sandbox).entered))
+    for (const { pid } of sandbox.stats().workers) process.kill(pid, 'SIGSTOP')
+    for (let heartbeats = 0; heartbeats < 3; heartbeats++) await sleep(550)
+    let recoveries = -1
+    const onExecutionSettled = ({ usage }) => (recoveries = usage.recoveries)
+    const { result } = await sandbox.execute({ code: '1', onExecutionSettled })
+    assert.deepEqual([result, recoveries], [1, 0])
   })
 
   it('replaces a worker that stops answering while its run waits on a tool', async () => {

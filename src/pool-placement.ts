@@ -50,10 +50,13 @@ export interface Engines {
   connect: (events: LinkEvents) => Link
   /** How many may take runs at once. */
   workers: number
-  /** How many are started before runs share one. The rest start only when those are crowded. */
+  /** How many are started before runs share one. The rest start only when those are crowded or silent. */
   eagerWorkers: number
   runsPerWorker: number
 }
+
+/** It has missed its heartbeats, so a run that shared it might wait until it is replaced. */
+const isSilent = ({ silentBeats }: Worker): boolean => silentBeats >= 2
 
 export type Pool = ReturnType<typeof createPool>
 
@@ -82,7 +85,7 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
 
   function sharedWorker(): Worker | undefined {
     const open = readyWorkers().filter(({ jobs }) => jobs.size < runsPerWorker)
-    return open.sort((a, b) => a.jobs.size - b.jobs.size)[0]
+    return open.sort((a, b) => Number(isSilent(a)) - Number(isSilent(b)) || a.jobs.size - b.jobs.size)[0]
   }
 
   /** Places left for new jobs, counting those on workers yet to start and those that idle jobs will give up. */
@@ -129,7 +132,7 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
       const waiting = survivors.size + queue.size
       let worker = workers.findFree()
       const isCrowded = taken() + queue.size > eagerWorkers * Math.min(runsPerWorker, CROWDED_RUNS)
-      const extra = isCrowded ? 0 : eagerWorkers - size
+      const extra = isCrowded || (taken() > 0 && readyWorkers().every(isSilent)) ? 0 : eagerWorkers - size
       if (!worker) workers.grow(waiting, extra)
       // Each worker that is starting is as good as free, so as many jobs wait for those.
       const starting = workers.count('starting') - Math.min(suspects.waiting.size, 1)
