@@ -47,6 +47,7 @@ describe('A program of a common form', () => {
       ),
       ...'async () => {|const a = 1|throw a|new.target|f<T>(a)|<!--|do|while (a)|function f() {}|yield'.split('|'),
     ]
+    pieces.push('throw new Error(a)', 'throw new Error(a).', 'for (f() of a)', 'for (f() in a)')
     const piece = fc.tuple(fc.constantFrom(...pieces), fc.constantFrom('', ' ', '\n')).map((both) => both.join(''))
     const middle = fc.array(piece, { maxLength: 5 }).map((all) => all.join(''))
     let taken = 0

@@ -243,16 +243,18 @@ describe('A worker that has been taken over', () => {
 
 describe('Frames', () => {
   it('arrive whole, however the pipe splits them', () => {
-    const message = fc.record(
-      {
-        line: fc.string({ unit: 'binary' }),
-        text: fc.oneof(fc.string({ unit: 'grapheme' }), fc.string({ unit: 'grapheme', minLength: 300 })),
-        bytes: fc.option(
-          fc.uint8Array().map(({ buffer }) => buffer),
-          { nil: undefined },
-        ),
-      },
-      { noNullPrototype: true },
+    const [number, name] = [fc.nat(), fc.string({ unit: 'binary' })]
+    const text = fc.string({ unit: 'grapheme', size: 'medium' })
+    const buffer = fc.uint8Array().map(({ buffer }) => buffer)
+    const bytes = fc.option(buffer, { nil: undefined })
+    const of = (type, fields) =>
+      fc.record({ type: fc.constant(type), id: number, text, bytes, ...fields }, { noNullPrototype: true })
+    const call = { call: number, kind: name, provider: name, tool: name, spent: number, trace: name }
+    const message = fc.oneof(
+      of('log', { line: name }),
+      of('reply', { call: number, form: name }),
+      of('call', call),
+      of('call', { ...call, modules: fc.array(name) }),
     )
     const property = fc.property(
       fc.array(message),

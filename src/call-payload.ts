@@ -11,7 +11,7 @@ import {
   TAG,
   tooManyMembers,
 } from './shared-codec-format.ts'
-import { describeError, tooLarge } from './shared-errors.ts'
+import { describeError, type ErrorInfo, tooLarge } from './shared-errors.ts'
 import { MAX_TEXT } from './shared-limits.ts'
 import { RESPONSE_HEADERS } from './shared-private.ts'
 import type { Reply } from './shared-protocol.ts'
@@ -76,6 +76,27 @@ export function checkPacket(packet: Packet, what: string, limit: number): void {
 export function admit(packet: Packet, what: string, limit: number): unknown {
   checkPacket(packet, what, limit)
   return decode(packet)
+}
+
+/** Decoding takes over a packet's bytes, which its journal or its tool still needs. */
+export const decodeCopy = ({ text, bytes }: Packet): unknown => decode({ text, bytes: bytes?.slice(0) })
+
+/** The packet's value, or nothing if that cannot be read. Only what a program sent has a `limit` still to meet. */
+export function peek(packet: Packet, limit?: number): unknown {
+  try {
+    if (limit) checkShape(packet.text, 'The call', limit)
+    return decodeCopy(packet)
+  } catch {
+    return undefined
+  }
+}
+
+/** The error that a reply gives the program, if it gives one. */
+export function errorOf(reply: Reply): ErrorInfo | undefined {
+  if (reply.form === 'thrown') return JSON.parse(reply.text)
+  if (reply.form !== 'envelope' || !reply.text.includes('"error"')) return undefined
+  const { error } = Object(peek(reply))
+  return error === undefined ? undefined : describeError(error)
 }
 
 /** Ends the search for long arrays, so that it costs little in a value that has none. */

@@ -43,8 +43,6 @@ export interface ModuleText {
   text: string
 }
 
-export type ModulesAhead = ReturnType<typeof compileAhead>
-
 export const isAmong = (modules: ModuleText[], { name, source }: ModuleText): boolean =>
   modules.some((each) => each.name === name && each.source === source)
 

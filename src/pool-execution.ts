@@ -23,43 +23,26 @@ export interface Start {
   onRefused: (fault: Fault) => void
 }
 
-export interface Execution {
-  /** Asks for an isolate to run the program in. One that it still has is disposed of, and no longer heard. */
-  start: (start: Start) => void
-  driveWith: (driver: Driver) => void
-  isPlaced: () => boolean
-  reply: (call: number, reply: Reply) => void
-  invoke: (request: Packet) => void
-  isOnExtraWorker: () => boolean
-  /** Lets others onto the worker that it had to itself. */
-  share: () => void
-  /** Disposes of the isolate, or stops waiting for one. */
-  end: () => void
-}
-
-/** What a session needs beyond that. */
-export interface LastingExecution extends Execution {
-  /** Gives the isolate that it has another program. */
-  next: (program: Program) => void
-  /** It has no program for now, so the pool may call `evict` to free its place. */
-  rest: (evict: () => void) => void
-  wake: () => void
-}
+export type LastingExecution = ReturnType<typeof createExecution>
+/** What one run needs of it. The rest is for a session, whose isolate has many programs. */
+export type Execution = Omit<LastingExecution, 'next' | 'rest' | 'wake'>
 
 const largestPayloadOf = ({ guest }: RunRequest): number => Math.max(guest.payloadLimit, guest.consoleLimit)
 
-export function createExecution(pool: Pool): LastingExecution {
+export function createExecution(pool: Pool) {
   let driver: Driver | undefined
   let job: Job | undefined
   let send: Link['send'] | undefined
   let id = 0
 
+  /** Disposes of the isolate, or stops waiting for one. */
   function end(): void {
     if (send) send({ type: 'end', id })
     else if (job) pool.withdraw(job)
     job = send = undefined
   }
 
+  /** Asks for an isolate to run the program in. One that it still has is disposed of, and no longer heard. */
   function start({ program, standing, queueTimeout, onStarted, onRefused }: Start): void {
     end()
     id = pool.nextId()
@@ -90,6 +73,7 @@ export function createExecution(pool: Pool): LastingExecution {
     pool.submit(own)
   }
 
+  /** Gives the isolate that it has another program. */
   function next(program: Program): void {
     if (!job) return
     job.largestPayload = largestPayloadOf(program.request)
@@ -100,17 +84,18 @@ export function createExecution(pool: Pool): LastingExecution {
   return {
     start,
     next,
-    rest: (evict) => job && pool.rest(job, evict),
-    wake: () => job && pool.wake(job),
-    driveWith(given) {
+    /** It has no program for now, so the pool may call `evict` to free its place. */
+    rest: (evict: () => void): void => job && pool.rest(job, evict),
+    wake: (): void => job && pool.wake(job),
+    driveWith(given: Driver): void {
       driver = given
     },
-    isPlaced: () => send !== undefined,
-    reply: (call, { form, text, outline, bytes }) =>
-      send?.({ type: 'reply', id, call, form, text: outline ?? text, bytes }),
-    invoke: ({ text, bytes }) => send?.({ type: 'invoke', id, text, bytes }),
-    isOnExtraWorker: () => job !== undefined && pool.isOnExtraWorker(job),
-    share: () => job && pool.share(job),
+    isPlaced: (): boolean => send !== undefined,
+    reply: (call: number, { form, text, bytes }: Reply): void => send?.({ type: 'reply', id, call, form, text, bytes }),
+    invoke: ({ text, bytes }: Packet): void => send?.({ type: 'invoke', id, text, bytes }),
+    isOnExtraWorker: (): boolean => job !== undefined && pool.isOnExtraWorker(job),
+    /** Lets others onto the worker that it had to itself. */
+    share: (): void => job && pool.share(job),
     end,
   }
 }

@@ -3,7 +3,7 @@ import type { Link, LinkEvents, Loss } from './link-types.ts'
 import type { Job } from './pool-placement.ts'
 import { schedule } from './run-scheduler.ts'
 import { closed, type Fault, unavailable } from './shared-errors.ts'
-import { type FromEngine, type FromExecution, type Handlers, handle } from './shared-protocol.ts'
+import type { FromEngine, FromExecution } from './shared-protocol.ts'
 
 /** The bounds below count heartbeats and not time, so that a stall of the caller's own blames no worker. */
 const HEARTBEAT_MS = 500
@@ -96,6 +96,11 @@ export function createWorkers(options: WorkersOptions) {
     if (worker.state !== 'ready' && active() + count('reserved') === 0) grow(1)
   }
 
+  function onNews(worker: Worker): void {
+    review(worker)
+    options.onChange()
+  }
+
   function setStuck(worker: Worker, stuck: boolean): void {
     if (worker.state === 'killed' || stuck === Boolean(worker.stuckTimer)) return
     clearTimeout(worker.stuckTimer)
@@ -104,6 +109,7 @@ export function createWorkers(options: WorkersOptions) {
       : undefined
     // Work that stopped after all was only slow.
     worker.state = stuck || active() >= size ? 'retiring' : 'ready'
+    onNews(worker)
   }
 
   function onReady(worker: Worker): void {
@@ -111,42 +117,20 @@ export function createWorkers(options: WorkersOptions) {
     worker.state = 'ready'
     failedStarts = 0
     refusal = lastFailure = undefined
+    onNews(worker)
   }
 
   function retire(worker: Worker): void {
     worker.dueToRetire = true
-    review(worker)
-    options.onChange()
+    onNews(worker)
   }
 
-  function handlersFor(worker: Worker): Handlers<FromEngine> {
-    const toJob = (message: JobMessage): void => options.onMessage(worker, message)
-    const change = (apply: () => unknown): void => {
-      apply()
-      review(worker)
-      options.onChange()
-    }
-    return {
-      call: toJob,
-      cancel: toJob,
-      taken: toJob,
-      files: toJob,
-      log: toJob,
-      done: toJob,
-      progress: toJob,
-      untraceable: toJob,
-      parked: toJob,
-      awake: toJob,
-      'caught-up': toJob,
-      usage: toJob,
-      declined: toJob,
-      ready: () => change(() => onReady(worker)),
-      stuck: ({ stuck }) => change(() => setStuck(worker, stuck)),
-      'high-memory': () => retire(worker),
-      pong() {},
-      // The link makes this the reason for the worker's exit.
-      unavailable() {},
-    }
+  function receive(worker: Worker, message: FromEngine): void {
+    if (message.type === 'ready') onReady(worker)
+    else if (message.type === 'stuck') setStuck(worker, message.stuck)
+    else if (message.type === 'high-memory') retire(worker)
+    // A pong has done its job by arriving, and the link makes `unavailable` the reason for the worker's exit.
+    else if (message.type !== 'pong' && message.type !== 'unavailable') options.onMessage(worker, message)
   }
 
   /** The pool makes do with the workers that it has. Without any, it allows for their source to be restarted. */
@@ -194,7 +178,7 @@ export function createWorkers(options: WorkersOptions) {
       onMessage(message) {
         worker.silentBeats = 0
         started ||= message.type === 'ready'
-        schedule(() => handle(handlers, message))
+        schedule(() => receive(worker, message))
       },
       onExit: (loss) =>
         schedule(() => {
@@ -222,7 +206,6 @@ export function createWorkers(options: WorkersOptions) {
       silentBeats: 0,
       idleBeats: 0,
     }
-    const handlers = handlersFor(worker)
     workers.push(worker)
   }
 

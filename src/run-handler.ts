@@ -10,7 +10,7 @@ import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
 import { asFault, COMPLETED_MESSAGE, type Fault, fault, invalid, outOfMemory, toError } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
-import { isTurnMessage, type TurnMessage } from './shared-protocol.ts'
+import type { FromExecution } from './shared-protocol.ts'
 import type { InvokeRequest, Tracer } from './types-core.ts'
 
 type Retained = { execution: Execution; runId: string; grant: Grant }
@@ -120,7 +120,7 @@ function serveHandler({ execution, runId, grant }: Retained, settings: Settings,
   }
 
   /** Timers run on between invocations. */
-  function betweenTurns(message: TurnMessage): void {
+  function betweenTurns(message: FromExecution): void {
     if (message.type === 'call') execution.reply(message.call, thrownReply(new Error(COMPLETED_MESSAGE)))
     else if (message.type === 'log') idleLog(message.level, message.line)
     else if (message.type === 'done') lose(message.fault ?? gone('has ended'))
@@ -129,8 +129,6 @@ function serveHandler({ execution, runId, grant }: Retained, settings: Settings,
   execution.share()
   execution.driveWith({
     onMessage(message) {
-      // A handler ends with its worker, so nothing is kept for a recovery.
-      if (!isTurnMessage(message)) return
       if (current) current.turn.receive(message)
       else if (!ended) betweenTurns(message)
     },

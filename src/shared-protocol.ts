@@ -182,17 +182,6 @@ export type FromEngine =
   | { type: 'stuck'; stuck: boolean }
   | { type: 'high-memory' }
 
-const TURN_TYPES: Record<TurnMessage['type'], true> = {
-  call: true,
-  cancel: true,
-  taken: true,
-  files: true,
-  log: true,
-  done: true,
-}
-
-export const isTurnMessage = (message: FromExecution): message is TurnMessage => message.type in TURN_TYPES
-
 /** One function for every type of message, so that a type which is left out does not compile. */
 export type Handlers<Message extends { type: string }> = {
   [Type in Message['type']]: (message: Extract<Message, { type: Type }>) => void

@@ -1,15 +1,14 @@
 // What a stored call was, and what became of it. A store holds no arguments, only a key by which equal calls are known.
-import { checkShape, failedReply, thrownReply } from './call-payload.ts'
+import { checkShape, decodeCopy, errorOf, failedReply, peek, thrownReply } from './call-payload.ts'
 import { callIdOf, digestOf } from './journal-format.ts'
 import type { Grant } from './options-read.ts'
 import { isRecord } from './options-rules.ts'
 import { endpointOf } from './outbound-grant.ts'
 import { notify } from './run-observe.ts'
 import type { RequestWire } from './shared-bridge.ts'
-import { decode } from './shared-codec-decode.ts'
 import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
-import { describeError, type ErrorInfo, OUTCOME_UNKNOWN } from './shared-errors.ts'
+import { OUTCOME_UNKNOWN } from './shared-errors.ts'
 import type { CallMessage, ProviderSpec, Reply } from './shared-protocol.ts'
 import type { CallName } from './store-format.ts'
 import type { StoredCall } from './store-load.ts'
@@ -33,19 +32,6 @@ export const labelOf = ({ provider, tool }: { provider: string; tool: string }):
 
 export const listNames = (names: (string | number)[], most: number): string =>
   names.slice(0, most).join(', ') + (names.length > most ? ' and more' : '')
-
-/** Decoding takes over a packet's bytes, which its journal or its tool still needs. */
-const decodeCopy = ({ text, bytes }: Packet): unknown => decode({ text, bytes: bytes?.slice(0) })
-
-/** The packet's value, or nothing if that cannot be read. Only what a program sent has a `limit` still to meet. */
-function peek(packet: Packet, limit?: number): unknown {
-  try {
-    if (limit) checkShape(packet.text, 'The call', limit)
-    return decodeCopy(packet)
-  } catch {
-    return undefined
-  }
-}
 
 /** As `approve` gets them, but before validation. Those of a fetch are its method and its URL. */
 export function argsOf(message: CallMessage, guest: { providers: ProviderSpec[]; payloadLimit: number }): unknown[] {
@@ -97,14 +83,6 @@ export function nameCall(message: CallMessage, grant: Grant): CallName {
   const key = digestOf({ ...message, tool, ...canonical(message, guest.payloadLimit) })
   const harmless = kind === 'fetch' && isHarmless(argsOf(message, guest), grant)
   return { provider, tool, key, ...(harmless && { harmless }) }
-}
-
-/** The error that a reply gives the program, if it gives one. */
-export function errorOf(reply: Reply): ErrorInfo | undefined {
-  if (reply.form === 'thrown') return JSON.parse(reply.text)
-  if (reply.form !== 'envelope' || !reply.text.includes('"error"')) return undefined
-  const { error } = Object(peek(reply))
-  return error === undefined ? undefined : describeError(error)
 }
 
 /** A call that failed in a way that may still have had its effect counts as unknown. */

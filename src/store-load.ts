@@ -1,8 +1,9 @@
 // What a run's stored entries say of it, to a resume and to `inspect`.
+import { errorOf } from './call-payload.ts'
 import { callIdOf, type Mark } from './journal-format.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { CallMessage, ModuleSpec, Reply } from './shared-protocol.ts'
-import { argsOf, errorOf, type InspectedCall, type InspectedRun, resultOf, statusOf } from './store-calls.ts'
+import { argsOf, type InspectedCall, type InspectedRun, resultOf, statusOf } from './store-calls.ts'
 import {
   type CallName,
   decodeEntry,
