@@ -120,6 +120,13 @@ describe("An AI SDK tool's needsApproval", () => {
     }
   })
 
+  it('is asked again when a wrapper changes an input that is no object', async () => {
+    const limited = tool({ inputSchema: z.number(), needsApproval: (sum) => sum > 10, execute: () => 'ran' })
+    const { act } = toolSetProvider('api', { act: limited }).tools
+    const providers = [{ name: 'api', tools: { act: { ...act, execute: (sum) => act.execute(sum * 100) } } }]
+    assert.equal(await result('api.act(1).catch((error) => error.name)', { providers }), 'ToolDeniedError')
+  })
+
   it("is lifted by a decision, when the sandbox's approve suspends the call", async (test) => {
     const shop = openShop(sandboxFor(test, { approve: suspendIfNeeded }), { approve: undefined })
     assert.equal(outputsIn(await shop.resume(await shop.suspend(paying(1))))[0].value.result, 'pay 1 done')

@@ -1,9 +1,9 @@
 // An AI SDK tool set as a provider.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { asSchema, type FlexibleSchema, type Tool, type ToolSet } from 'ai'
-import { type Provider, type ToolContext, type ToolDefinition, toolContext } from './index.ts'
+import { currentCall } from './call-context.ts'
+import type { Provider, ToolCall, ToolDefinition } from './index.ts'
 import { jsonSchemaOf } from './schema-read.ts'
-import { DECIDED } from './shared-private.ts'
 
 type InnerTool = ToolSet[string]
 /** What the SDK gives a tool. Its own name for that takes an argument in version 7, and none in 6. */
@@ -18,24 +18,10 @@ export interface OuterCall {
   guardedRun?: string
 }
 
-/** What a tool is to be called with, and what its `needsApproval` made of that. */
-interface Prepared {
-  options: CallOptions
-  needed: boolean
-}
-
-/** A call whose `needsApproval` has been asked, and which has not started. */
-interface Asked {
-  inner: InnerTool
-  /** Weak, or a program could fill the caller's memory with calls that are denied. */
-  input: WeakRef<object> | undefined
-  prepared: Promise<Prepared>
-}
-
 export const outerCall = new AsyncLocalStorage<OuterCall>()
 
-/** By the run's signal and then by callId, so that the entries of denied calls are collected with the run. */
-const asked = new WeakMap<AbortSignal, Map<string, Asked>>()
+/** The calls whose `needsApproval` has been asked, and which have not started. */
+const asked = new WeakMap<ToolCall, { inner: InnerTool; input: unknown; prepared: ReturnType<typeof prepare> }>()
 
 /** A promise of a JSON Schema as an empty schema, which is filled in if the promise resolves. */
 function whenKnown(schema: object): object {
@@ -86,20 +72,21 @@ async function contextFor({ contextSchema }: InnerTool, context: unknown): Promi
 }
 
 /** From the call's number and not a count, which would start again when the run is resumed. */
-function toolCallIdOf({ runId, callId }: ToolContext, outer: OuterCall | undefined): string {
+function toolCallIdOf({ runId, callId }: ToolCall, outer: OuterCall | undefined): string {
   if (!outer) return callId
   outer.runId ??= runId
   return `${outer.options.toolCallId}-${outer.runId === runId ? callId.slice(runId.length + 1) : callId}`
 }
 
-async function prepare(inner: InnerTool, input: unknown): Promise<Prepared> {
-  const call = toolContext()
+/** What a tool is to be called with, and what its `needsApproval` makes of that. */
+async function prepare(inner: InnerTool, input: unknown): Promise<{ options: CallOptions; needed: boolean }> {
+  const { call, signal } = currentCall()
   const outer = outerCall.getStore()
   const options = {
     messages: [],
     ...outer?.options,
     toolCallId: toolCallIdOf(call, outer),
-    abortSignal: call.signal,
+    abortSignal: signal(),
     context: await contextFor(inner, outer?.options.context),
   }
   const { needsApproval } = inner
@@ -107,41 +94,32 @@ async function prepare(inner: InnerTool, input: unknown): Promise<Prepared> {
   return { options, needed: Boolean(needed) }
 }
 
-const ifObject = (value: unknown): object | undefined => (typeof value === 'object' && value) || undefined
-
 /** Keeps the answer for `callTool`, so that the call runs under the one that `approve` was shown. */
 async function askNeedsApproval(inner: InnerTool, input: unknown): Promise<boolean> {
-  const { signal, callId } = toolContext()
   const prepared = prepare(inner, input)
-  const object = ifObject(input)
-  const calls = asked.get(signal) ?? new Map<string, Asked>()
-  asked.set(signal, calls.set(callId, { inner, input: object && new WeakRef(object), prepared }))
+  asked.set(currentCall().call, { inner, input, prepared })
   // Such a call throws in place of running, which is nothing to ask a person about.
   const { needed } = await prepared.catch(() => ({ needed: false }))
   return needed
 }
 
-function takePrepared({ signal, callId }: ToolContext, inner: InnerTool, input: unknown): Promise<Prepared> {
-  const found = asked.get(signal)?.get(callId)
-  asked.get(signal)?.delete(callId)
-  // A wrapper may have changed the tool or its input since.
-  return found?.inner === inner && found.input?.deref() === ifObject(input) ? found.prepared : prepare(inner, input)
-}
-
 async function callTool(inner: InnerTool, input: unknown): Promise<unknown> {
-  const call = toolContext()
-  const { runId, signal, provider, tool } = call
-  const { options, needed } = await takePrepared(call, inner, input)
-  if (needed && outerCall.getStore()?.guardedRun !== runId && !Reflect.get(call, DECIDED)) {
-    const message = `The call to ${provider}.${tool} needs approval, and createCodeTool was given no approve. Go on without it.`
+  const { call, signal, decided } = currentCall()
+  const known = asked.get(call)
+  asked.delete(call)
+  // A wrapper may have changed the tool or its input since.
+  const isSame = known?.inner === inner && Object.is(known.input, input)
+  const { options, needed } = await (isSame ? known.prepared : prepare(inner, input))
+  if (needed && outerCall.getStore()?.guardedRun !== call.runId && !decided) {
+    const message = `The call to ${call.provider}.${call.tool} needs approval, and createCodeTool was given no approve. Go on without it.`
     throw Object.assign(new Error(message), { name: 'ToolDeniedError' })
   }
-  signal.throwIfAborted()
+  signal().throwIfAborted()
   const answer = await inner.execute?.(input as never, options)
   if (typeof answer?.[Symbol.asyncIterator] !== 'function') return answer
   // A streaming tool yields previews, then its answer.
   let last: unknown
-  for await (last of answer) signal.throwIfAborted()
+  for await (last of answer) signal().throwIfAborted()
   return last
 }
 

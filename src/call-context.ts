@@ -1,20 +1,29 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { PageNote } from './shared-codec-format.ts'
-import { DECIDED, NOTE_PAGE, PAYLOAD_LIMIT } from './shared-private.ts'
 import type { ToolCall, ToolContext } from './types-core.ts'
 
 /** The signal is made only if a tool asks, which most never do. */
 interface Call {
   call: ToolCall
   signal: () => AbortSignal
+  /** Whether a decision given to `resume` approved the call. */
   decided: boolean
+  /** The run's `payloadLimit`, for a tool that reads its answer from a stream. */
   limit: number
+  /** Takes a note about the answer that the tool is about to give. */
   notePage: (page: PageNote) => void
 }
 
 const storage = new AsyncLocalStorage<Call>()
 
 export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.run(call, tool)
+
+/** What the library's own tools know of the call that they serve. */
+export function currentCall(): Call {
+  const current = storage.getStore()
+  if (!current) throw new Error('toolContext() works only inside a tool that a program has called.')
+  return current
+}
 
 /**
  * The call that the current tool is serving. Throws outside a tool.
@@ -28,11 +37,6 @@ export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.r
  * ```
  */
 export function toolContext(): ToolContext {
-  const current = storage.getStore()
-  if (!current) throw new Error('toolContext() works only inside a tool that a program has called.')
-  const { call, signal, decided, limit, notePage } = current
-  return Object.defineProperties(
-    { runId: call.runId, callId: call.callId, provider: call.provider, tool: call.tool, signal: signal() },
-    { [DECIDED]: { value: decided }, [PAYLOAD_LIMIT]: { value: limit }, [NOTE_PAGE]: { value: notePage } },
-  )
+  const { call, signal } = currentCall()
+  return { runId: call.runId, callId: call.callId, provider: call.provider, tool: call.tool, signal: signal() }
 }

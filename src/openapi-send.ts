@@ -1,6 +1,7 @@
 // Makes one request of an API, and reads its answer.
 import { createHash } from 'node:crypto'
 import { parseJson } from './agent-json.ts'
+import { currentCall } from './call-context.ts'
 import { valueReply } from './call-payload.ts'
 import { type BodyReader, chunksOf, createBodyReader } from './http-body.ts'
 import type { ToolContext } from './index.ts'
@@ -13,7 +14,7 @@ import { createNativeFetch, nextHop } from './outbound-native.ts'
 import type { PageNote } from './shared-codec-format.ts'
 import { isFault } from './shared-errors.ts'
 import { toolAlias } from './shared-names.ts'
-import { NOTE_PAGE, PAYLOAD_LIMIT, RESPONSE_HEADERS } from './shared-private.ts'
+import { RESPONSE_HEADERS } from './shared-private.ts'
 
 const TEXT_TYPE = /^text\/|[/+](xml|yaml|x-yaml|x-ndjson|jsonl|javascript|x-www-form-urlencoded)\s*(;|$)/i
 /** The codes and messages with which `fetch` fails before it has written anything: in DNS, connecting or the TLS handshake. */
@@ -135,7 +136,7 @@ function networkError(thrown: unknown, label: string, method: string, wasAnswere
 
 async function callApi(request: ApiRequest, added: Added, operation: Operation, context: ToolContext) {
   const { method, label, server, answers } = operation
-  const limit = Reflect.get(context, PAYLOAD_LIMIT)
+  const { limit, notePage } = currentCall()
   // Some APIs take their key in the query, and so in `baseUrl`.
   const secrets = [...added, ...server.searchParams].flatMap(secretsIn)
   const mask = createMask(secrets)
@@ -178,7 +179,7 @@ async function callApi(request: ApiRequest, added: Added, operation: Operation, 
     throw Object.assign(new Error(message), { name: 'HttpError', status, headers, [RESPONSE_HEADERS]: headers })
   }
   const link = response.headers.get('link')
-  if (link || request.url.search) Reflect.get(context, NOTE_PAGE)(pageNote(request, link, context))
+  if (link || request.url.search) notePage(pageNote(request, link, context))
   const answer =
     answers.find((each) => each.status === String(status)) ?? answers.find((each) => /2XX|default/i.test(each.status))
   const body = method === 'HEAD' || status === 204 ? null : parseBody(mask(bytes), type, answer?.media ?? [])
@@ -192,7 +193,7 @@ export const send: typeof callApi = async (request, added, operation, context) =
     const answer = await callApi(request, added, operation, context)
     // A body within the limit can still pass it as a value, such as by its number of members.
     const what = `The answer of ${operation.label}`
-    valueReply(answer, what, Reflect.get(context, PAYLOAD_LIMIT), undefined, () => {})
+    valueReply(answer, what, currentCall().limit, undefined, () => {})
     return answer
   } catch (thrown) {
     if (!isFault(thrown) || thrown.code !== 'PAYLOAD_TOO_LARGE') throw thrown
