@@ -3,23 +3,25 @@ import type { PageNote } from './shared-codec-format.ts'
 import type { ToolCall, ToolContext } from './types-core.ts'
 
 /** The signal is made only if a tool asks, which most never do. */
-interface Call {
+export interface RunningCall {
   call: ToolCall
   signal: () => AbortSignal
   /** Whether a decision given to `resume` approved the call. */
   decided: boolean
   /** The run's `payloadLimit`, for a tool that reads its answer from a stream. */
   limit: number
-  /** Takes a note about the answer that the tool is about to give. */
-  notePage: (page: PageNote) => void
+  /** Set by a tool whose answer may be one page of a list. */
+  page?: PageNote
+  /** Set by a tool: a sentence to add to the error if its answer is too large. */
+  ifTooLarge?: string
 }
 
-const storage = new AsyncLocalStorage<Call>()
+const storage = new AsyncLocalStorage<RunningCall>()
 
-export const runAsTool = (call: Call, tool: () => unknown): unknown => storage.run(call, tool)
+export const runAsTool = (call: RunningCall, tool: () => unknown): unknown => storage.run(call, tool)
 
 /** What the library's own tools know of the call that they serve. */
-export function currentCall(): Call {
+export function currentCall(): RunningCall {
   const current = storage.getStore()
   if (!current) throw new Error('toolContext() works only inside a tool that a program has called.')
   return current

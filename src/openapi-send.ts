@@ -2,7 +2,6 @@
 import { createHash } from 'node:crypto'
 import { parseJson } from './agent-json.ts'
 import { currentCall } from './call-context.ts'
-import { valueReply } from './call-payload.ts'
 import { type BodyReader, chunksOf, createBodyReader } from './http-body.ts'
 import type { ToolContext } from './index.ts'
 import { BINARY_TYPE, JSON_TYPE, type Media, type Operation } from './openapi-operations.ts'
@@ -134,9 +133,12 @@ function networkError(thrown: unknown, label: string, method: string, wasAnswere
   return Object.assign(error, { name: 'ToolOutcomeUnknownError', message: `${error.message}. ${advice}` })
 }
 
-async function callApi(request: ApiRequest, added: Added, operation: Operation, context: ToolContext) {
+export async function send(request: ApiRequest, added: Added, operation: Operation, context: ToolContext) {
   const { method, label, server, answers } = operation
-  const { limit, notePage } = currentCall()
+  const call = currentCall()
+  // A write has had its effect by then, and the error must say so, or the program would send it again.
+  if (mayWrite(request.method))
+    call.ifTooLarge = 'The API accepted the request and only its answer is lost, so do not send this one again.'
   // Some APIs take their key in the query, and so in `baseUrl`.
   const secrets = [...added, ...server.searchParams].flatMap(secretsIn)
   const mask = createMask(secrets)
@@ -144,11 +146,11 @@ async function callApi(request: ApiRequest, added: Added, operation: Operation, 
   const maskQueryToo = createMask([...secrets, ...server.searchParams.values()])
   // `fetch` is slow to let go of a signal, and the run's own serves all of its calls.
   const signal = AbortSignal.any([context.signal])
-  const { read } = createBodyReader(`The answer of ${label}`, limit)
+  const { read } = createBodyReader(`The answer of ${label}`, call.limit)
   let hop = await firstHop(request)
   let response: Response | undefined
   let bytes: Uint8Array | undefined
-  let problem = `a body larger than the payloadLimit of ${limit} bytes`
+  let problem = `a body larger than the payloadLimit of ${call.limit} bytes`
   try {
     // Redirects are followed by hand, since `fetch` would go to any address, and take most headers with it.
     for (let redirects = 0; ; redirects++) {
@@ -179,25 +181,9 @@ async function callApi(request: ApiRequest, added: Added, operation: Operation, 
     throw Object.assign(new Error(message), { name: 'HttpError', status, headers, [RESPONSE_HEADERS]: headers })
   }
   const link = response.headers.get('link')
-  if (link || request.url.search) notePage(pageNote(request, link, context))
+  if (link || request.url.search) call.page = pageNote(request, link, context)
   const answer =
     answers.find((each) => each.status === String(status)) ?? answers.find((each) => /2XX|default/i.test(each.status))
   const body = method === 'HEAD' || status === 204 ? null : parseBody(mask(bytes), type, answer?.media ?? [])
   return request.wantsResponse ? { status, headers, body } : body
-}
-
-/** A write whose answer is too large has had its effect, and the error must say so, or the program would send it again. */
-export const send: typeof callApi = async (request, added, operation, context) => {
-  if (!mayWrite(request.method)) return callApi(request, added, operation, context)
-  try {
-    const answer = await callApi(request, added, operation, context)
-    // A body within the limit can still pass it as a value, such as by its number of members.
-    const what = `The answer of ${operation.label}`
-    valueReply(answer, what, currentCall().limit, undefined, () => {})
-    return answer
-  } catch (thrown) {
-    if (!isFault(thrown) || thrown.code !== 'PAYLOAD_TOO_LARGE') throw thrown
-    const advice = 'The API accepted the request and only its answer is lost, so do not send this one again.'
-    throw { ...thrown, message: `${thrown.message} ${advice}` }
-  }
 }
