@@ -16,7 +16,6 @@ import { InitializeResultSchema } from '@modelcontextprotocol/sdk/types.js'
 import { Server } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
 import {
-  fetchWithoutTimeouts,
   httpStatus,
   isSdkMethod,
   limitLines,
@@ -28,6 +27,7 @@ import {
   tapEventSource,
   tapResponses,
 } from '../src/mcp-internals.ts'
+import { boundedFetch } from '../src/mcp-limits.ts'
 import { listen } from './loopback.ts'
 import { until } from './support.ts'
 
@@ -104,7 +104,7 @@ for (const [line, { Client, Http, Sse, Stdio }] of Object.entries(LINES))
       await fetch(url)
       const { mock } = t.mock.method(globalThis[Symbol.for('undici.globalDispatcher.1')], 'dispatch')
       const transport = new Http(new URL(url))
-      setDefaultFetch(transport, fetchWithoutTimeouts)
+      setDefaultFetch(transport, boundedFetch)
       await transport.start()
       await transport.send(PING)
       assert.deepEqual(

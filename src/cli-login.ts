@@ -3,12 +3,7 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { parseArgs } from 'node:util'
-import {
-  auth,
-  computeScopeUnion,
-  type OAuthClientProvider,
-  type OAuthDiscoveryState,
-} from '@modelcontextprotocol/client'
+import { auth, computeScopeUnion, type OAuthClientProvider } from '@modelcontextprotocol/client'
 import { readConfig, type Server } from './cli-mcp-config.ts'
 import type { OAuthSettings } from './cli-mcp-entry.ts'
 import { filesOf, oauthFetch, type SignIn, withLock } from './cli-mcp-oauth.ts'
@@ -43,7 +38,7 @@ async function listenForCode(address: URL, state: string) {
  * Metadata must name the issuer that it was fetched from. This replaces the SDK's check, which also refuses a server of
  * 2025-03-26: that revision names no issuer, and has the metadata at the root whatever the issuer's path.
  */
-function checkIssuer(discovery: OAuthDiscoveryState): void {
+function checkIssuer(discovery: SignIn['discovery']): void {
   const { authorizationServerUrl, authorizationServerMetadata, resourceMetadata } = discovery
   const { issuer = authorizationServerUrl } = authorizationServerMetadata ?? {}
   const identity = (url: string): unknown => (resourceMetadata ? url.replace(/\/$/, '') : URL.parse(url)?.origin)
@@ -72,7 +67,7 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
   const issuer = earlier?.client?.client_id === client_id && earlier?.client?.issuer
   // Nothing is stored until the end, so a login that fails leaves the earlier one as it was.
   const draft: Partial<SignIn> = client_id ? { client: { client_id, client_secret, ...(issuer && { issuer }) } } : {}
-  let verifier = ''
+  const proof = { verifier: '' }
   const provider: OAuthClientProvider = {
     redirectUrl,
     clientMetadata: {
@@ -100,10 +95,8 @@ async function signIn(server: Server, serverUrl: URL, settings: OAuthSettings): 
       checkIssuer(discovery)
       draft.discovery = discovery
     },
-    codeVerifier: () => verifier,
-    saveCodeVerifier(made) {
-      verifier = made
-    },
+    codeVerifier: () => proof.verifier,
+    saveCodeVerifier: (verifier) => void Object.assign(proof, { verifier }),
     redirectToAuthorization(url) {
       if (!/^https?:$/.test(url.protocol))
         throw new Error(`Its sign-in address starts with ${url.protocol}, and is no web page.`)

@@ -9,15 +9,12 @@ import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
 import { isSecretName } from './outbound-headers.ts'
 
-export interface Server extends Partial<ReturnType<typeof readOffer>> {
+export interface Server extends Partial<ReturnType<typeof readOffer>>, ReturnType<typeof makeSecrets> {
   /** Its name in the config. */
   key: string
   /** The global that a program uses. */
   name: string
   source: Source | { kind: 'invalid'; reason: string }
-  /** Takes its secrets out of a message. */
-  hide: (text: string) => string
-  addSecret: (name: string, value: string) => void
   /** For a person to run. */
   loginCommand: string
   log: (line: string) => void
@@ -42,18 +39,15 @@ function makeSecrets() {
   const values = new Map<string, boolean>()
   const note = (value: string, isPublic: boolean): unknown => values.set(value, isPublic && values.get(value) !== false)
 
-  /** The rest of an address is what a person needs to see, as in a link to sign in. */
-  function addParts({ username, password, searchParams, pathname }: URL): void {
-    add('password', password || username)
-    for (const [name, value] of searchParams) add(name, value)
-    for (const segment of pathname.split('/')) if (segment.length >= SHORTEST.inPath) note(segment, false)
-  }
-
   /** Notes a value, given the name of the variable, header or flag that it is for. */
   function add(name: string, value: string): void {
     const url = URL.parse(value)
-    if (url?.host) addParts(url)
-    else if (!(isAbsolute(value) && existsSync(value))) {
+    if (url?.host) {
+      // The rest of an address is what a person needs to see, as in a link to sign in.
+      add('password', url.password || url.username)
+      for (const parameter of url.searchParams) add(...parameter)
+      for (const segment of url.pathname.split('/')) if (segment.length >= SHORTEST.inPath) note(segment, false)
+    } else if (!(isAbsolute(value) && existsSync(value))) {
       const shortest = isSecretName(name) ? SHORTEST.named : SHORTEST.other
       // A server may repeat the token without its `Bearer`, and a log is read a line at a time.
       const parts = [value, value.replace(/^\w+ /, ''), ...value.split(/\r?\n/)].map((part) => part.trim())
@@ -72,6 +66,7 @@ function makeSecrets() {
     return text.replaceAll(value, (_, at: number) => (isShown(at) ? value : '[hidden]'))
   }
 
+  /** Takes the secrets out of a message. */
   const hide = (text: string): string => [...values].sort(([a], [b]) => b.length - a.length).reduce(hideOne, text)
 
   return { addSecret: add, hide }
@@ -207,9 +202,8 @@ function zed({ context_servers, agent, ...rest }: Fields): Dialect {
       at(profile, 'context_servers', server, 'tools')[tool] ??
       profile.enable_all_context_servers ??
       profileName === 'write'
-    return (
-      isOn === true && (at(permissions, 'tools', `mcp:${server}:${tool}`).default ?? permissions.default) !== 'deny'
-    )
+    const permission = at(permissions, 'tools', `mcp:${server}:${tool}`).default ?? permissions.default
+    return isOn === true && permission !== 'deny'
   }
 
   function rewrite({ source: _, ...entry }: Fields): Fields {
@@ -227,19 +221,18 @@ function dialectOf(config: Fields, file: string): Dialect {
   if (config.mcp_servers) return codex(config)
   if (config.context_servers) return zed(config)
   // VS Code's settings have `mcp.servers` too.
+  const isOnlyOpencode = (entry: unknown): boolean => Array.isArray(at(entry).command) || at(entry).type === 'remote'
   const isOpencode =
     /^opencode\.jsonc?$/.test(basename(file)) ||
     Object.values(at(config.mcp)).some(isOpencodeEntry) ||
-    Object.values(at(config, 'mcp', 'servers')).some(
-      (entry) => Array.isArray(at(entry).command) || at(entry).type === 'remote',
-    )
+    Object.values(at(config, 'mcp', 'servers')).some(isOnlyOpencode)
   return isOpencode ? opencode(config, file) : { config }
 }
 
 function entriesOf(config: Fields, path: string, log: (line: string) => void) {
   // VS Code's settings have the servers under `mcp`, where Gemini CLI's say which of them to use.
   const { mcpServers, servers, mcp, inputs: _, $schema: __, ...rest } = config
-  const { servers: nested, allowed, excluded, inputs: ___, ...more } = at(mcp)
+  const { servers: nested, allowed, excluded, inputs: ___, ...more } = at(mcp) as Record<string, string[]>
   const groups = [mcpServers, servers, nested].filter((group) => group !== undefined)
   if (groups.length === 0 || !groups.every(isRecord))
     throw new Error(
@@ -255,8 +248,7 @@ function entriesOf(config: Fields, path: string, log: (line: string) => void) {
     )
   const unused = [...Object.keys(rest), ...Object.keys(more).map((field) => `mcp.${field}`)]
   if (unused.length > 0) log(`These fields of ${path} have no effect: ${unused.join(', ')}.`)
-  const has = (names: unknown, name: string): boolean | undefined => (names as string[] | undefined)?.includes(name)
-  const isUsed = (name: string): boolean => (has(allowed, name) ?? true) && !has(excluded, name)
+  const isUsed = (name: string): boolean => (allowed?.includes(name) ?? true) && !excluded?.includes(name)
   return { entries: groups.flatMap(Object.entries), isUsed }
 }
 

@@ -9,8 +9,8 @@ import {
 } from '@modelcontextprotocol/server'
 import { isUnsettled } from './agent-code-tool.ts'
 import type { Decision, ExecuteResult, RunOptions, Suspended, ToolCall } from './index.ts'
-import { type Execute, STATELESS_REVISION } from './mcp-server-protocol.ts'
-import { type CodeTools, textAnswer } from './mcp-server-tools.ts'
+import type { Mode } from './mcp-server.ts'
+import { answerFor, type Execute, STATELESS_REVISION, textAnswer } from './mcp-server-protocol.ts'
 import type { Fields } from './mcp-transport.ts'
 
 export type Confirm = 'destructive' | 'writes'
@@ -24,7 +24,6 @@ interface Ticket {
   consent: Consent
   /** How many times the client has been sent to ask. */
   round: number
-  timer: NodeJS.Timeout
   /** Set once the run has been ended without its answers. */
   ended?: Promise<ExecuteResult>
 }
@@ -38,6 +37,7 @@ const CANNOT_ASK = "it needs the user's confirmation, and this MCP client cannot
 const TOO_OFTEN = `one program can stop to ask the user ${MAX_ROUNDS} times. Make the remaining calls in another, together with Promise.all.`
 const REFUSED = 'the user refused an earlier call of this program, and is not asked again. Do not try it again unasked.'
 const OVERTAKEN = 'another program was sent before the user answered.'
+const MAY_REPEAT = ' It may repeat a call that an earlier attempt already made, so its effect could happen twice.'
 const STALE = `This confirmation is unknown, has expired or was already used, so it caused no call.
 The program may have made calls before, so check before you run it again.`
 
@@ -65,34 +65,23 @@ export function canAsk(capabilities: Pick<ClientCapabilities, 'elicitation'> | u
   return Boolean(elicitation && (elicitation.form || !elicitation.url))
 }
 
-function describe(args: unknown[]): { text: string; isWhole: boolean } {
-  let text = ''
-  for (const limits of INSPECT_LIMITS) {
-    text = args.map((each) => inspect(each, { depth: null, ...limits })).join(', ')
-    if (text.length <= MAX_SHOWN) return { text, isWhole: limits === INSPECT_LIMITS[0] }
-  }
-  return { text: `${text.slice(0, MAX_SHOWN).toWellFormed()} ...`, isWhole: false }
-}
+const keyOf = ({ provider, tool }: Call | ToolCall): string => `${provider}.${tool}`
 
 /** The parameters of an elicitation. To accept it is to approve, and its one field is optional. */
-function question({ provider, tool, args, reason }: Call) {
-  const { text, isWhole } = describe(args)
+function question(call: Call) {
+  const name = escapeInvisible(keyOf(call))
+  const texts = INSPECT_LIMITS.map((most) => call.args.map((arg) => inspect(arg, { depth: null, ...most })).join(', '))
+  const fitting = texts.find(({ length }) => length <= MAX_SHOWN)
+  const text = fitting ?? `${texts.at(-1)?.slice(0, MAX_SHOWN).toWellFormed()} ...`
   // Indented, it is a block of code to a client that renders Markdown.
-  const lines = `${escapeInvisible(`${provider}.${tool}`)}(${text})`
-    .split('\n')
-    .map((line) => `    ${escapeInvisible(line)}`)
-  const warning = isWhole ? '' : ' Its arguments are too long to show in full.'
-  // The reason itself is written for the model.
-  const repeat = reason
-    ? ' It may repeat a call that an earlier attempt already made, so its effect could happen twice.'
-    : ''
-  const title = `Also allow ${escapeInvisible(`${provider}.${tool}`)} for the rest of this program`
+  const lines = `${name}(${text})`.split('\n').map((line) => `    ${escapeInvisible(line)}`)
+  const warning = fitting === texts[0] ? '' : ' Its arguments are too long to show in full.'
+  const title = `Also allow ${name} for the rest of this program`
+  const allowTool = { type: 'boolean' as const, title, default: false }
   return {
-    message: `Allow this call?${repeat}${warning}\n\n${lines.join('\n')}`,
-    requestedSchema: {
-      type: 'object' as const,
-      properties: { allowTool: { type: 'boolean' as const, title, default: false } },
-    },
+    // The reason itself is written for the model.
+    message: `Allow this call?${call.reason ? MAY_REPEAT : ''}${warning}\n\n${lines.join('\n')}`,
+    requestedSchema: { type: 'object' as const, properties: { allowTool } },
   }
 }
 
@@ -108,7 +97,6 @@ function trackConsent(confirm: Confirm) {
   /** A call that may repeat an earlier run's effect is asked about even so. */
   const suspect = new Set<string>()
   let hasRefused = false
-  const keyOf = ({ provider, tool }: Call | ToolCall): string => `${provider}.${tool}`
 
   function record(call: Call, { action, content }: { action: string; content?: Fields | undefined }): void {
     const isAccepted = action === 'accept'
@@ -135,9 +123,7 @@ function trackConsent(confirm: Confirm) {
 
   /** A new tool is asked about for one call first, since that answer may settle the others. */
   const firstOfEach = (calls: Call[]): Call[] =>
-    calls.filter(
-      (call, at) => allowed.has(keyOf(call)) || calls.findIndex((each) => keyOf(each) === keyOf(call)) === at,
-    )
+    calls.filter((call) => allowed.has(keyOf(call)) || call === calls.find((each) => keyOf(each) === keyOf(call)))
 
   const decisionsFor = (calls: Call[]): Record<string, Decision> =>
     Object.fromEntries(calls.flatMap(({ callId }) => (decisions[callId] ? [[callId, decisions[callId]]] : [])))
@@ -155,8 +141,8 @@ async function askInCall(calls: Call[], consent: Consent, { send, signal }: Serv
 }
 
 /** No run is left suspended, where it would take up the store and hold its session. */
-export function confirming(tools: CodeTools, confirm: Confirm): Execute {
-  const { mode, setup } = tools
+export function confirming(mode: Mode, confirm: Confirm): Execute {
+  const { setup } = mode
   /** By a name that cannot be guessed, and tells nothing, so the client may hold it. */
   const tickets = new Map<string | undefined, Ticket>()
 
@@ -170,32 +156,20 @@ export function confirming(tools: CodeTools, confirm: Confirm): Execute {
 
   const abandon = (ticket: Ticket, reason: string) => (ticket.ended ??= end(ticket.suspended.runId, reason))
 
-  function issue(waiting: Omit<Ticket, 'timer'>): string {
-    const name = crypto.randomUUID()
-    const ticket = { ...waiting, timer: setTimeout(expire, ANSWER_TIMEOUT_MS).unref() }
-    function expire(): void {
-      tickets.delete(name)
-      abandon(ticket, 'the user did not answer in time.').catch(() => {})
-    }
-    tickets.set(name, ticket)
-    return name
-  }
-
-  /** Gives a ticket once, and only to a call with the same program. */
-  function redeem(name: string | undefined, code: string): Ticket | undefined {
+  function expire(name: string): void {
     const ticket = tickets.get(name)
-    if (ticket?.code !== code) return undefined
     tickets.delete(name)
-    clearTimeout(ticket.timer)
-    return ticket
+    if (ticket) abandon(ticket, 'the user did not answer in time.').catch(() => {})
   }
 
   /** From 2026-07-28 on, the client calls again with each answer under its call's id. One that it leaves out is asked again. */
   const run: Execute = async ({ code, session, ...request }, { mcpReq }, server) => {
     const state = mcpReq.requestState<string>()
-    const ticket = redeem(state, code)
-    if (state !== undefined && !ticket) return textAnswer(STALE, true)
-    if (ticket?.ended) return tools.show(await ticket.ended, code)
+    const ticket = tickets.get(state)
+    // A ticket is good once, and only for the same program.
+    if (state !== undefined && ticket?.code !== code) return textAnswer(STALE, true)
+    tickets.delete(state)
+    if (ticket?.ended) return answerFor(mode, await ticket.ended, code)
     // The client need not say that it has given up, and a suspended run holds the session.
     if (session && !ticket) await Promise.all(tickets.values().map((each) => abandon(each, OVERTAKEN)))
     const { round = 0, consent = trackConsent(confirm) } = ticket ?? {}
@@ -218,7 +192,9 @@ export function confirming(tools: CodeTools, confirm: Confirm): Execute {
       if (callsAgain) {
         const asked = round + 1 < MAX_ROUNDS ? consent.firstOfEach(suspended.pending) : suspended.pending
         const questions = asked.map((call) => [call.callId, inputRequired.elicit(question(call))])
-        const requestState = issue({ code, suspended, consent, round: round + 1 })
+        const requestState = crypto.randomUUID()
+        tickets.set(requestState, { code, suspended, consent, round: round + 1 })
+        setTimeout(expire, ANSWER_TIMEOUT_MS, requestState).unref()
         return inputRequired({ inputRequests: Object.fromEntries(questions), requestState })
       }
       outcome = await askInCall(suspended.pending, consent, mcpReq).then(
@@ -226,7 +202,7 @@ export function confirming(tools: CodeTools, confirm: Confirm): Execute {
         (error: Error) => end(suspended.runId, `the user could not be asked: ${error.message}`),
       )
     }
-    return tools.show(outcome, code)
+    return answerFor(mode, outcome, code)
   }
 
   /** The sandbox would fail a program that came while an earlier one of its session was suspended. */

@@ -13,7 +13,6 @@ export type Source = ReturnType<typeof readSource>
 export type Launch = Extract<Source, { kind: 'command' }>
 export type Remote = Extract<Source, { kind: 'url' }>
 export type OAuthSettings = NonNullable<ReturnType<typeof readOAuth>>
-type Kind = keyof typeof USED
 
 /** What an entry is read in. */
 export interface Scope {
@@ -60,7 +59,7 @@ function oneOf(entry: Fields, fields: string[]): string | undefined {
   return given[0]
 }
 
-function warnOfUnusedFields(entry: Fields, kind: Kind, log: Scope['log']): void {
+function warnOfUnusedFields(entry: Fields, kind: keyof typeof USED, log: Scope['log']): void {
   for (const field of Object.keys(entry).filter((each) => !USED[kind].includes(each))) {
     const name = JSON.stringify(field)
     const isForOthers = Object.values(USED).flat().includes(field)
@@ -238,14 +237,9 @@ export function readSource(entry: Fields, scope: Scope) {
   }
   // Without a `transport`, Streamable HTTP is tried first. Without `oauth`, the gateway does not sign in.
   const transport = transportOf(entry, 'http', 'sse') ?? (main === 'httpUrl' ? 'http' : undefined)
-  const [url, oauth] = [address(main), readOAuth(entry, scope)]
-  return {
-    kind,
-    url,
-    headers,
-    transport,
-    oauth: new Headers(headers).has('authorization') ? undefined : oauth,
-  } as const
+  const [url, settings] = [address(main), readOAuth(entry, scope)]
+  const oauth = new Headers(headers).has('authorization') ? undefined : settings
+  return { kind, url, headers, transport, oauth } as const
 }
 
 /** What the model is shown of the server. Throws with what is wrong. */

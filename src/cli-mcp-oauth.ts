@@ -15,8 +15,8 @@ import {
   refreshAuthorization,
 } from '@modelcontextprotocol/client'
 import type { Server } from './cli-mcp-config.ts'
-import { tryParse } from './mcp-provider.ts'
-import { boundedFetch } from './mcp-replies.ts'
+import { boundedFetch } from './mcp-limits.ts'
+import { orUndefined } from './mcp-replies.ts'
 import { isRecord } from './options-rules.ts'
 
 export interface SignIn {
@@ -46,14 +46,8 @@ const REFRESH_AFTER = 0.9
 const SHORTEST_TOKEN = 8
 
 function storedFile<Value>(path: string) {
-  function read(): Value | undefined {
-    try {
-      return JSON.parse(readFileSync(path, 'utf8'))
-    } catch {
-      // Missing or damaged, it is put right by signing in.
-      return undefined
-    }
-  }
+  /** Missing or damaged, it is put right by signing in. */
+  const read = (): Value | undefined => orUndefined(() => JSON.parse(readFileSync(path, 'utf8')))
 
   /** Other gateways read it at any moment, so it is replaced whole. */
   function write(value: Value): void {
@@ -76,23 +70,21 @@ export function filesOf({ key }: Server, url: URL) {
 /** A refresh token may be good for one use only, and each of a user's MCP clients runs a gateway of its own. */
 export async function withLock<Value>(file: string, work: () => Value | Promise<Value>): Promise<Value> {
   const lock = `${file}.lock`
+  const unlock = (): void => rmSync(lock, { recursive: true, force: true })
   // With `recursive`, it returns a path only to the caller that made the folder.
   while (!mkdirSync(lock, { recursive: true, mode: 0o700 })) {
     const since = statSync(lock, { throwIfNoEntry: false })?.mtimeMs
-    if (since && Date.now() - since > STALE_LOCK_MS) rmSync(lock, { recursive: true, force: true })
+    if (since && Date.now() - since > STALE_LOCK_MS) unlock()
     await sleep(50)
   }
-  try {
-    return await work()
-  } finally {
-    rmSync(lock, { recursive: true, force: true })
-  }
+  return Promise.try(work).finally(unlock)
 }
 
 /** For requests to an authorization server. Many send `null` for a field that they lack, which the SDK refuses. */
 export const oauthFetch: FetchLike = async (url, init) => {
   const response = await boundedFetch(url, { ...init, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) })
-  const value = tryParse(await response.clone().text(), (text) => JSON.parse(text, (_, each) => each ?? undefined))
+  const text = await response.clone().text()
+  const value = orUndefined(() => JSON.parse(text, (_, each) => each ?? undefined))
   return value === undefined ? response : Response.json(value, response)
 }
 
@@ -150,10 +142,8 @@ export function withSignIn(server: Server, serverUrl: URL) {
     }
   }
 
-  function refresh(stale: SignIn): Promise<SignIn | undefined> {
-    refreshing ??= withLock(files.signIn.path, () => exchange(stale)).finally(() => (refreshing = undefined))
-    return refreshing
-  }
+  const refresh = (stale: SignIn): Promise<SignIn | undefined> =>
+    (refreshing ??= withLock(files.signIn.path, () => exchange(stale)).finally(() => (refreshing = undefined)))
 
   function noteChallenge(response: Response): void {
     const { error, scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response)

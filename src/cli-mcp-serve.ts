@@ -20,16 +20,13 @@ import { readCodeToolOptions } from './agent-options.ts'
 import { type Confirm, canAsk, confirming } from './cli-mcp-confirm.ts'
 import type { Provider, Sandbox } from './index.ts'
 import { limitLines } from './mcp-internals.ts'
-import { idAtEdge, MAX_MESSAGE_BYTES } from './mcp-lines.ts'
+import { idAtEdge, MAX_MESSAGE_BYTES } from './mcp-limits.ts'
+import { openMode } from './mcp-server.ts'
 import { newServer, type Service } from './mcp-server-protocol.ts'
-import { openCodeTools } from './mcp-server-tools.ts'
 
-interface ServeOptions {
+interface ServeOptions extends Pick<Service, 'instructions' | 'refresh'> {
   sandbox: Sandbox
   providers: Provider[]
-  /** Read afresh for each list of tools. */
-  instructions?: (() => string | undefined) | undefined
-  refresh?: Service['refresh']
   version: string
   /** Serves HTTP in place of stdio. 0 picks a free port. */
   port?: number | undefined
@@ -151,48 +148,39 @@ async function serveOverHttp(service: Service, port: number, log: ServeOptions['
 }
 
 function serveOverStdio(service: Service): Serving {
+  const { onerror } = service
   const transport = new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_MESSAGE_BYTES })
   function refuse(edge: string): void {
     const message = `A message of over ${MAX_MESSAGE_BYTES} bytes was dropped.`
-    const id = idAtEdge(edge)
-    if (edge.endsWith('\n')) service.onerror(new Error(message))
-    if (id !== undefined)
-      transport
-        .send({ jsonrpc: '2.0', id, error: { code: ProtocolErrorCode.InvalidRequest, message } })
-        .catch(service.onerror)
+    const [id, code] = [idAtEdge(edge), ProtocolErrorCode.InvalidRequest]
+    if (edge.endsWith('\n')) onerror(new Error(message))
+    if (id !== undefined) transport.send({ jsonrpc: '2.0', id, error: { code, message } }).catch(onerror)
   }
   limitLines(transport, () => {}, refuse)
   let server: Server | undefined
-  function open(): Server {
-    server = newServer(service)
-    return server
-  }
-  const { close } = serveStdio(open, { transport, onerror: service.onerror })
+  const { close } = serveStdio(() => (server = newServer(service)), { transport, onerror })
   const { onclose } = transport
   const closed = new Promise<void>((resolve) => {
     transport.onclose = () => resolve(onclose?.())
   })
   function changed(): void {
-    if (server?.transport) server.sendToolListChanged().catch(service.onerror)
+    if (server?.transport) server.sendToolListChanged().catch(onerror)
   }
   return { closed, close, changed }
 }
 
 export async function serve(options: ServeOptions): Promise<Serving> {
-  const { sandbox, providers, instructions, version, port, confirm, log } = options
-  const session = options.session ? `mcp-${crypto.randomUUID()}` : undefined
-  const setup = readCodeToolOptions({ sandbox, providers, continuable: true }, 'isolet mcp', {
-    session,
-    describeLimit: 0,
-  })
-  const tools = openCodeTools(setup, instructions)
+  const { sandbox, providers, version, port, confirm, log, session: hasSession, ...hooks } = options
+  const session = hasSession ? `mcp-${crypto.randomUUID()}` : undefined
+  const fixed = { session, describeLimit: 0 }
+  const mode = openMode(readCodeToolOptions({ sandbox, providers, continuable: true }, 'isolet mcp', fixed))
   const service: Service = {
-    tools,
+    ...hooks,
+    mode,
     info: { name: 'isolet', version },
     listChanged: true,
-    refresh: options.refresh,
     claimSession: () => session,
-    execute: confirm && confirming(tools, confirm),
+    execute: confirm && confirming(mode, confirm),
     onerror: ({ message }) => log(`MCP client: ${message}`),
   }
   return port === undefined ? serveOverStdio(service) : serveOverHttp(service, port, log)

@@ -17,9 +17,9 @@ import { filesOf, withSignIn } from './cli-mcp-oauth.ts'
 import type { Provider } from './index.ts'
 import { listTools, type McpClient } from './mcp-client.ts'
 import { httpStatus } from './mcp-internals.ts'
-import { MAX_MESSAGE_BYTES, splitLines } from './mcp-lines.ts'
+import { boundedFetch, MAX_MESSAGE_BYTES, splitLines } from './mcp-limits.ts'
 import { followTools, type ServerTools, toolsOf } from './mcp-provider.ts'
-import { boundedFetch, outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
+import { orUndefined, outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
 import { openApiProvider } from './openapi.ts'
 
 export type Upstream = ReturnType<typeof startUpstream>
@@ -67,14 +67,8 @@ const within = (ms: number, work: unknown): Promise<unknown> =>
   Promise.race([work, sleep(ms, undefined, { ref: false })])
 
 const running = new Set<number>()
-
-function kill(pid: number, name: string): void {
-  try {
-    if (running.has(pid)) process.kill(pid, name)
-  } catch {
-    // It has just ended.
-  }
-}
+/** The process may have just ended. */
+const kill = (pid: number, name: string): unknown => running.has(pid) && orUndefined(() => process.kill(pid, name))
 
 process.on('exit', () => {
   for (const pid of running) kill(pid, 'SIGKILL')

@@ -7,13 +7,8 @@ const log = (line: string): void => void process.stderr.write(`isolet: ${line}\n
 // Whoever read the log may be gone, and a command must still stop its servers or keep its workers.
 process.stderr.on('error', () => {})
 
-interface Command {
-  summary: string
-  /** `main` throws an error whose message is meant for the person at the terminal. */
-  load: () => Promise<{ HELP: string; main: (args: string[], write: typeof log, version: string) => Promise<void> }>
-}
-
-const COMMANDS: Record<string, Command> = {
+/** Each exports `HELP` and `main`, which throws an error whose message is meant for the person at the terminal. */
+const COMMANDS = {
   mcp: { summary: 'Serves the servers of an MCP config file in code mode', load: () => import('./cli-mcp.ts') },
   login: { summary: 'Signs in to the remote servers of an MCP config file', load: () => import('./cli-login.ts') },
   worker: { summary: "Lends this machine's workers to sandboxes elsewhere", load: () => import('./cli-worker.ts') },
@@ -35,7 +30,7 @@ async function main(words: string[]): Promise<void> {
     throw new Error(
       `It needs Node ${engines.node}, but ${process.execPath} is ${process.version}. Start it with a newer one: /path/to/node ${process.argv[1]} …`,
     )
-  const command = Object.hasOwn(COMMANDS, name) ? await COMMANDS[name]?.load() : undefined
+  const command = Object.hasOwn(COMMANDS, name) ? await COMMANDS[name as keyof typeof COMMANDS].load() : undefined
   if (words.includes('--help') || words.includes('-h')) console.log(command?.HELP ?? HELP)
   else if (words.includes('--version') || words.includes('-v')) console.log(version)
   else if (command) await command.main(args, log, version)

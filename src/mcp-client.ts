@@ -1,7 +1,7 @@
 // Lists and calls tools through a client of either SDK line, and hears when the list may have changed. It bypasses the
 // SDK's checks, which would lose a whole list or an answer for one loose schema.
 import { plainJson } from './agent-json.ts'
-import { type ToolAnnotations, toolContext } from './index.ts'
+import type { ToolAnnotations } from './index.ts'
 import { httpStatus, isSdkMethod, reinitialize, type SdkClient, streamStatus } from './mcp-internals.ts'
 import { awaitReply } from './mcp-replies.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
@@ -102,7 +102,7 @@ export async function callTool(client: McpClient, { name, inputSchema }: ListedT
   }
 
   const request = (options: object) => inSession(client, async () => send({ ...options, timeout: MAX_DELAY }))
-  return awaitReply(client.transport, params.arguments, toolContext().signal, request)
+  return awaitReply(client.transport, params.arguments, request)
 }
 
 /** `ttlMs` is how long the list stays fresh: for ever, unless a page says otherwise. */

@@ -1,11 +1,10 @@
 // Every use of the MCP SDK's private members and error texts, each for something that it has no public way to do.
 // spec/mcp-internals.spec.ts checks them against the SDK.
 import { randomInt } from 'node:crypto'
-import { MAX_MESSAGE_BYTES, splitLines } from './mcp-lines.ts'
+import { MAX_MESSAGE_BYTES, splitLines } from './mcp-limits.ts'
 import type { Fields, McpTransport } from './mcp-transport.ts'
 
 type StreamOptions = { onresumptiontoken?: unknown }
-type Dispatcher = { dispatch(options: object, handler: object): boolean }
 
 /** The private members of the stdio, Streamable HTTP and SSE transports. Both SDK lines have the same. */
 interface Internals extends McpTransport {
@@ -47,11 +46,9 @@ export function streamStatus({ message }: Error): 'reconnecting' | 'abandoned' |
 /** The HTTP status behind a transport's error. Each transport of each line puts it somewhere else. */
 export function httpStatus(error: Error & { status?: unknown; code?: unknown }): number | undefined {
   if (error.name === 'InsufficientScopeError') return 403
+  const posted = /^Error POSTing to endpoint \(HTTP (\d+)\)/.exec(error.message)?.[1]
   // The `code` of an error with `data` is the server's own.
-  const { message, status, code } = error
-  const found = Number(
-    /^Error POSTing to endpoint \(HTTP (\d+)\)/.exec(message)?.[1] ?? status ?? ('data' in error || code),
-  )
+  const found = Number(posted ?? error.status ?? ('data' in error || error.code))
   return found >= 300 && found < 600 ? found : undefined
 }
 
@@ -106,17 +103,8 @@ export function tapEventSource({ _eventSource }: Internals, onData: (data: strin
   _eventSource?.addEventListener('error', onBreak)
 }
 
-/** Node's `fetch` gives up after 300 s of silence. This one goes through the same dispatcher, so a proxy still applies. */
-export function fetchWithoutTimeouts(url: Parameters<typeof fetch>[0], init?: RequestInit): Promise<Response> {
-  function dispatch(options: object, handler: object): boolean {
-    const shared: Dispatcher = Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'))
-    return shared.dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler)
-  }
-  return fetch(url, { dispatcher: { dispatch }, ...init } as RequestInit)
-}
-
 /** A transport that was given its own `fetch` keeps it. */
-export function setDefaultFetch(transport: Internals, replacement: typeof fetchWithoutTimeouts): void {
+export function setDefaultFetch(transport: Internals, replacement: typeof fetch): void {
   if (transport._handleSseStream) transport._fetch ??= replacement
 }
 

@@ -4,7 +4,7 @@ import { distinctKeys, providerName } from './agent-catalog.ts'
 import { parseJson } from './agent-json.ts'
 import type { Provider, ToolDefinition } from './index.ts'
 import { callTool, type ListedTool, listTools, type McpClient, sessionOf, watchList } from './mcp-client.ts'
-import { outcomeUnknown } from './mcp-replies.ts'
+import { orUndefined, outcomeUnknown } from './mcp-replies.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
 
@@ -18,17 +18,8 @@ export const ARRIVES_PARSED =
 /** How long a list is kept that expires at once, or could not be refreshed. A loop of calls must not list for each. */
 const SHORTEST_TTL_MS = 1000
 
-/** `undefined` for a text that is not JSON. */
-export function tryParse(text: string, parse: (text: string) => unknown = JSON.parse): unknown {
-  try {
-    return parse(text)
-  } catch {
-    return undefined
-  }
-}
-
 function parseText(text: string): unknown {
-  const value = tryParse(text, parseJson)
+  const value = orUndefined(() => parseJson(text))
   // A version such as 1.10 would not survive as a number.
   return value === undefined || (typeof value === 'number' && String(value) !== text.trim()) ? text : value
 }
@@ -37,6 +28,7 @@ function parseText(text: string): unknown {
 function withExactIntegers(structured: unknown, texts: string[]): unknown {
   const isLong = (text: string): boolean => /\d{16}/.test(text)
   if (!texts.some(isLong)) return structured
+  const tryParse = (text: string): unknown => orUndefined(() => JSON.parse(text))
   // Python's SDK sends a list as one text for each item, and puts what is no object under `result`.
   const items = texts.map((text) => (tryParse(text) === undefined ? JSON.stringify(text) : text))
   const copies = [...texts.filter(isLong), `[${items}]`].flatMap((text) => [text, `{"result":${text}}`])

@@ -1,22 +1,14 @@
 // Makes every call to an MCP server end, and knows whether a failed one may have run. The SDK would wait for ever for
 // a reply that it could not read, or whose stream has ended.
-import {
-  fetchWithoutTimeouts,
-  httpStatus,
-  limitLines,
-  setDefaultFetch,
-  tapEventSource,
-  tapResponses,
-} from './mcp-internals.ts'
-import { idAtEdge, MAX_MESSAGE_BYTES, splitLines } from './mcp-lines.ts'
+import { toolContext } from './index.ts'
+import { httpStatus, limitLines, setDefaultFetch, tapEventSource, tapResponses } from './mcp-internals.ts'
+import { boundedFetch, idAtEdge, MAX_MESSAGE_BYTES, OVERSIZED, splitLines } from './mcp-limits.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
 
 interface Call {
   /** `'unsent'` also after a refusal, and while the server waits for input. */
   phase: 'unsent' | 'sent' | 'answered'
-  /** What the transport's messages and options know it by: a request id, a callback or its arguments. */
-  keys: unknown[]
   /** Aborts when the call is cancelled, or its reply is lost. */
   controller: AbortController
   /** HTTP responses that have been opened for it. */
@@ -27,39 +19,28 @@ interface Call {
 
 /** On the error of a call that the transport could not deliver, or that HTTP refused. It is safe to send again. */
 export type Refusal = { wasRefused?: true }
+type Send = (options: object) => Promise<unknown>
 type SendOptions = { onresumptiontoken?: (token: string) => void; requestSignal?: AbortSignal }
 
 const BROKEN = 'The connection broke during this call.'
 const MALFORMED = "The server's reply is not valid JSON-RPC."
-const OVERSIZED = "The server's reply is too large."
 /** Failures to resolve a name, to connect, or to agree on TLS. */
 const NEVER_CONNECTED =
   /^(?:ENOTFOUND|EAI_AGAIN|ECONNREFUSED|UND_ERR_CONNECT_TIMEOUT|NOT_CONNECTED|.*CERT.*|UNABLE_TO_VERIFY.*)$/
 
-export const outcomeUnknown = (reason: string, cause?: unknown): Error =>
-  Object.assign(
-    new Error(`${reason} The call may have had its effect, so check before you make it again.`, { cause }),
-    {
-      name: 'ToolOutcomeUnknownError',
-      status: cause instanceof Error ? httpStatus(cause) : undefined,
-    },
-  )
+export function outcomeUnknown(reason: string, cause?: unknown): Error {
+  const error = new Error(`${reason} The call may have had its effect, so check before you make it again.`, { cause })
+  const status = cause instanceof Error ? httpStatus(cause) : undefined
+  return Object.assign(error, { name: 'ToolOutcomeUnknownError', status })
+}
 
-/** Fails a body, or an event of a stream, that is too large to buffer. */
-export const boundedFetch: typeof fetch = async (url, init) => {
-  const response = await fetchWithoutTimeouts(url, init)
-  const isEvents = response.ok && /^text\/event-stream/i.test(response.headers.get('content-type') ?? '')
-  let size = 0
-  const limit = new TransformStream<Uint8Array>({
-    transform(chunk, output) {
-      output.enqueue(chunk)
-      size += chunk.length
-      if (size > MAX_MESSAGE_BYTES) throw new Error(OVERSIZED)
-      const bytes = Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length)
-      if (isEvents && (bytes.includes('\n\n') || bytes.includes('\n\r\n'))) size = 0
-    },
-  })
-  return response.body ? new Response(response.body.pipeThrough(limit), response) : response
+/** What `work` returns, or `undefined` if it throws. */
+export function orUndefined<Value>(work: () => Value): Value | undefined {
+  try {
+    return work()
+  } catch {
+    return undefined
+  }
 }
 
 /** Whether an error from `send` shows that the call did not run. A 5xx does not: a proxy may have given up waiting. */
@@ -72,12 +53,10 @@ function showsRefusal(error: unknown): boolean {
 
 /** Servers also write logs to standard output, and those may be JSON with an `id`. */
 function replyId(text: string): unknown {
-  try {
-    const { id, method, ...rest } = JSON.parse(text)
-    return method === undefined && ['jsonrpc', 'result', 'error'].some((key) => key in rest) ? id : undefined
-  } catch {
-    return text.includes('"jsonrpc"') ? idAtEdge(`${text}\n`) : undefined
-  }
+  const message = orUndefined(() => Object(JSON.parse(text)))
+  if (!message) return text.includes('"jsonrpc"') ? idAtEdge(`${text}\n`) : undefined
+  const isReply = message.method === undefined && ['jsonrpc', 'result', 'error'].some((key) => key in message)
+  return isReply ? message.id : undefined
 }
 
 function phaseAfter({ result, error }: Message): Call['phase'] {
@@ -90,7 +69,7 @@ function lose(call: Call | undefined, reason: string): void {
   if (call?.phase === 'sent') call.controller.abort(outcomeUnknown(reason))
 }
 
-/** Returns a map for the calls under way, by each of their keys. The client's other requests are left alone. */
+/** Returns a map for the calls under way, by request id, callback and arguments. Other requests are left alone. */
 function watchTransport(transport: McpTransport): Map<unknown, Call> {
   const calls = new Map<unknown, Call>()
   const byId = (id: unknown): Call | undefined => calls.get(String(id))
@@ -152,7 +131,6 @@ function watchTransport(transport: McpTransport): Map<unknown, Call> {
       call.resumesLeft = maxResumes ?? 0
     }
     calls.set(String(message.id), call).set(onresumptiontoken, call)
-    call.keys.push(String(message.id), onresumptiontoken)
     const requestSignal = options?.requestSignal ?? call.controller.signal
     await send(message, { ...options, onresumptiontoken, requestSignal }).catch((error) => {
       if (!showsRefusal(error)) throw error
@@ -177,15 +155,11 @@ const reasonOf = (error: Error): string =>
   ['ZodError', 'SyntaxError'].includes(error.name) ? MALFORMED : withCauses(error).replace(/\.?\s*$/, '.')
 
 /**
- * Makes a call with these arguments through `request`, which passes its options to the SDK. Throws a
+ * Makes a call with these arguments through `send`, which passes its options to the SDK. Throws a
  * `ToolOutcomeUnknownError` if the call was sent and no usable reply came.
  */
-export async function awaitReply(
-  transport: McpTransport | undefined,
-  input: unknown,
-  signal: AbortSignal,
-  request: (options: object) => Promise<unknown>,
-): Promise<unknown> {
+export async function awaitReply(transport: McpTransport | undefined, input: unknown, send: Send): Promise<unknown> {
+  const { signal } = toolContext()
   signal.throwIfAborted()
   if (transport && !watched.has(transport)) watched.set(transport, watchTransport(transport))
   const calls = transport && watched.get(transport)
@@ -195,17 +169,17 @@ export async function awaitReply(
   signal.addEventListener('abort', cancel)
   // The SDK hands this option to `send`. When it repeats a request to give the server input, it keeps only the arguments.
   const onresumptiontoken = (): void => {}
-  const keys = isRecord(input) ? [onresumptiontoken, input] : [onresumptiontoken]
-  const call: Call = { phase: 'unsent', keys, controller, streams: 0, resumesLeft: 0 }
-  for (const key of keys) calls?.set(key, call)
+  const call: Call = { phase: 'unsent', controller, streams: 0, resumesLeft: 0 }
+  calls?.set(onresumptiontoken, call)
+  if (isRecord(input)) calls?.set(input, call)
   try {
-    return await request({ signal: controller.signal, onresumptiontoken })
+    return await send({ signal: controller.signal, onresumptiontoken })
   } catch (error) {
     if (signal.aborted || call.phase === 'unsent') throw error
     throw controller.signal.reason ?? outcomeUnknown(reasonOf(error as Error), error)
   } finally {
     call.phase = 'answered'
     signal.removeEventListener('abort', cancel)
-    for (const key of keys) calls?.delete(key)
+    for (const [key, each] of calls ?? []) if (each === call) calls?.delete(key)
   }
 }

@@ -1,16 +1,22 @@
-// The code tools as a server of the official SDK, which the build bundles.
+// The tools search and execute, as a server of the official SDK, which the build bundles.
 import {
+  type CallToolResult,
+  type ContentBlock,
   type InputRequiredResult,
   Server,
   type ServerContext,
   SUPPORTED_PROTOCOL_VERSIONS,
-  type Tool,
   type Transport,
 } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
+import { PROGRAM_SCHEMA, SEND_CODE, withoutSuspension } from './agent-code-tool.ts'
+import { IMAGE_ROOM, imageTypeOf, someOf } from './agent-render.ts'
+import type { CodeToolResult, ExecuteRequest, ExecuteResult } from './index.ts'
 import { presetServer } from './mcp-internals.ts'
-import type { CodeTools, Program, ToolAnswer } from './mcp-server-tools.ts'
-import type { Channel } from './mcp-transport.ts'
+import type { Mode } from './mcp-server.ts'
+import type { Channel, Fields } from './mcp-transport.ts'
+import { isSearch, searchTools } from './search-tools.ts'
+import { CANNOT_WAIT } from './shared-private.ts'
 
 export const STATELESS_REVISION = '2026-07-28'
 /** After this many, a run reports progress once in as many calls. */
@@ -18,33 +24,128 @@ const EAGER_REPORTS = 100
 /** After this much silence a run reports that it is still going, since clients give up on a silent call. */
 const HEARTBEAT_MS = 2000
 
-export type Answer = ToolAnswer | InputRequiredResult
+/** One call of `execute`. */
+type Program = Pick<ExecuteRequest, 'code' | 'signal' | 'onToolCall' | 'session'>
+type Answer = CallToolResult | InputRequiredResult
 export type Execute = (program: Program, context: ServerContext, server: Server) => Promise<Answer>
 
 export interface Service {
-  tools: CodeTools
+  mode: Mode
   info: { name: string; version: string }
+  /** Replaces those of the setup, and is read for each list of tools. */
+  instructions?: () => string | undefined
   /** Whether clients are promised a notice when the descriptions change. */
   listChanged?: boolean
   /** Brings the providers up to date before a search or a program. */
-  refresh?: (() => Promise<unknown>) | undefined
+  refresh?: () => Promise<unknown>
   /** The session for a program. */
   claimSession: () => string | undefined
   /** A further way for a request to be cancelled. */
   signalOf?: (id: string | number) => AbortSignal | undefined
-  /** Runs programs in place of `tools.execute`. */
+  /** Runs programs in place of `executeAtOnce`. */
   execute?: Execute | undefined
   onerror: (error: Error) => void
 }
 
-/** Runs a program, and reports each of its calls and each silence as progress. */
-function withProgress(
-  program: Program,
-  report: (progress: number, message: string) => void,
-  execute: (program: Program) => Promise<Answer>,
-): Promise<Answer> {
+const SEARCH = {
+  name: 'search',
+  description: `Finds the tools that a program can call, and gives their TypeScript declarations. Use it before execute.
+Without a query, it lists the names of all.`,
+  inputSchema: {
+    type: 'object' as const,
+    properties: {
+      query: {
+        type: 'string',
+        description: 'A few keywords, with commas between several needs, or exact names such as files.read',
+      },
+      limit: { type: 'integer', minimum: 1, description: 'The most tools to declare. Default: 10' },
+    },
+  },
+  annotations: { readOnlyHint: true },
+}
+
+const MIME_TYPES = new Map([
+  ['csv', 'text/csv'],
+  ['html', 'text/html'],
+  ['json', 'application/json'],
+  ['md', 'text/markdown'],
+  ['pdf', 'application/pdf'],
+  ['svg', 'image/svg+xml'],
+  ['xlsx', 'application/vnd.openxmlformats-officedocument.spreadsheetml.sheet'],
+  ['xml', 'application/xml'],
+  ['zip', 'application/zip'],
+])
+
+function toResource(path: string, bytes: Uint8Array): ContentBlock {
+  const buffer = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
+  const isText = !buffer.includes(0) && process.getBuiltinModule('node:buffer').isUtf8(buffer)
+  const uri = `file:///${path.toWellFormed().split('/').map(encodeURIComponent).join('/')}`
+  const known = MIME_TYPES.get(path.slice(path.lastIndexOf('.') + 1).toLowerCase())
+  const mimeType = known ?? (isText ? 'text/plain' : 'application/octet-stream')
+  const contents = isText ? { text: buffer.toString() } : { blob: buffer.toString('base64') }
+  return { type: 'resource', resource: { uri, mimeType, ...contents } }
+}
+
+/** The images, and then the other files that a program wrote. A last block names those that one answer cannot hold. */
+function attachments({ images, outcome }: CodeToolResult): ContentBlock[] {
+  const blocks: ContentBlock[] = [...images]
+  const omitted: string[] = []
+  let bytesLeft = images.reduce((left, { data }) => left - data.length, IMAGE_ROOM)
+  for (const [path, bytes] of Object.entries(outcome.files ?? {})) {
+    if (!bytes || imageTypeOf(bytes)) continue
+    const block = toResource(path, bytes)
+    const size = Buffer.byteLength(JSON.stringify(block))
+    if (size > bytesLeft) omitted.push(JSON.stringify(path))
+    else {
+      blocks.push(block)
+      bytesLeft -= size
+    }
+  }
+  const text = `These files were too large for one answer, and are not attached: ${someOf(omitted)}.`
+  return omitted.length > 0 ? [...blocks, { type: 'text', text }] : blocks
+}
+
+export const textAnswer = (text: string, isError = false, more: ContentBlock[] = []): CallToolResult => ({
+  content: [{ type: 'text', text }, ...more],
+  ...(isError && { isError }),
+})
+
+export function answerFor(mode: Mode, outcome: ExecuteResult, code: string): CallToolResult {
+  const shown = mode.show(withoutSuspension(outcome), code)
+  return textAnswer(shown.text, outcome.failure !== undefined, attachments(shown))
+}
+
+function search({ setup }: Mode, { query = '', limit = 10 }: Fields): CallToolResult {
+  if (!isSearch(query, limit))
+    return textAnswer('Send { query }, a string, and if you like a limit of at least 1.', true)
+  return textAnswer(searchTools(setup.providers, query, Number(limit), setup.outputLimit))
+}
+
+/** Runs a program whose calls cannot wait for approval. */
+async function executeAtOnce(mode: Mode, { session, ...request }: Program): Promise<CallToolResult> {
+  // A suspended run would hold its session, and nothing here can resume it.
+  const denial = 'it needs approval, which cannot be given here. Go on without it.'
+  const outcome = await mode.execute({ ...request, ...(session && { session, [CANNOT_WAIT]: denial }) })
+  // Only behind a wrapper that rebuilds the request.
+  if (session && outcome.suspended) {
+    await mode.setup.sandbox.closeSession(session)
+    outcome.state = 'lost'
+  }
+  return answerFor(mode, outcome, request.code)
+}
+
+/** Runs a program. If the client asked for progress, it reports each of the program's calls and each silence. */
+function run(service: Service, program: Program, context: ServerContext, server: Server): Promise<Answer> {
+  const execute: Execute = service.execute ?? ((each) => executeAtOnce(service.mode, each))
+  const progressToken = context.mcpReq._meta?.progressToken
+  if (progressToken === undefined) return execute(program, context, server)
   const started = performance.now()
   let [calls, beats, stopped] = [0, 0, false]
+
+  function report(progress: number, message: string): void {
+    const notice = { method: 'notifications/progress', params: { progressToken, progress, message } }
+    if (!program.signal?.aborted) context.mcpReq.notify(notice).catch(service.onerror)
+  }
 
   const heartbeat = setInterval(() => {
     beats++
@@ -61,7 +162,7 @@ function withProgress(
     return program.onToolCall?.(call)
   }
 
-  return execute({ ...program, onToolCall }).finally(() => {
+  return execute({ ...program, onToolCall }, context, server).finally(() => {
     stopped = true
     clearInterval(heartbeat)
   })
@@ -69,8 +170,7 @@ function withProgress(
 
 /** A server for one connection. `revision` is for one that somebody else has negotiated. */
 export function newServer(service: Service, revision?: string): Server {
-  const { tools, info, listChanged, claimSession, signalOf, onerror } = service
-  const execute: Execute = service.execute ?? tools.execute
+  const { mode, info, instructions, listChanged, claimSession, signalOf, onerror } = service
   const server = new Server(info, {
     capabilities: { tools: listChanged ? { listChanged } : {} },
     supportedProtocolVersions: [...SUPPORTED_PROTOCOL_VERSIONS, ...(revision ? [revision] : [])],
@@ -78,25 +178,19 @@ export function newServer(service: Service, revision?: string): Server {
   presetServer(server, revision)
   server.onerror = onerror
 
-  async function run(code: string, context: ServerContext): Promise<Answer> {
-    const { id, _meta, signal: cancelled, notify } = context.mcpReq
+  server.setRequestHandler('tools/list', () => ({
+    tools: [SEARCH, { name: 'execute', description: mode.describe(instructions?.()), inputSchema: PROGRAM_SCHEMA }],
+  }))
+  server.setRequestHandler('tools/call', async ({ params: { name, arguments: input = {} } }, context) => {
+    await service.refresh?.()
+    if (name === 'search') return search(mode, input)
+    if (name !== 'execute') return textAnswer('The only tools are search and execute.', true)
+    if (typeof input.code !== 'string') return textAnswer(SEND_CODE, true)
+    const { id, signal: cancelled } = context.mcpReq
     const other = signalOf?.(id)
     const signal = other ? AbortSignal.any([cancelled, other]) : cancelled
-    const program: Program = { code, signal, onToolCall: tools.setup.runOptions.onToolCall, session: claimSession() }
-    const progressToken = _meta?.progressToken
-    if (progressToken === undefined) return execute(program, context, server)
-    function report(progress: number, message: string): void {
-      const params = { progressToken, progress, message }
-      if (!signal.aborted) notify({ method: 'notifications/progress', params }).catch(onerror)
-    }
-    return withProgress(program, report, (watched) => execute(watched, context, server))
-  }
-
-  server.setRequestHandler('tools/list', () => ({ tools: tools.list() as Tool[] }))
-  server.setRequestHandler('tools/call', async ({ params }, context) => {
-    await service.refresh?.()
-    const found = tools.answerOrCode(params.name, params.arguments)
-    return typeof found === 'string' ? run(found, context) : found
+    const { onToolCall } = mode.setup.runOptions
+    return run(service, { code: input.code, signal, onToolCall, session: claimSession() }, context, server)
   })
   return server
 }

@@ -1,8 +1,8 @@
 // Code mode as an MCP server, over any number of the caller's transports.
-import { readCodeToolOptions } from './agent-options.ts'
+import { openCodeMode } from './agent-code-tool.ts'
+import { readCodeToolOptions, type Setup } from './agent-options.ts'
 import type { CodeToolOptions, Sandbox } from './index.ts'
 import { serverFacade } from './mcp-internals.ts'
-import { openCodeTools } from './mcp-server-tools.ts'
 import { type McpTransport, openChannel } from './mcp-transport.ts'
 import { invalid, toError } from './shared-errors.ts'
 
@@ -37,6 +37,14 @@ export interface CodeServer {
 }
 
 const INFO = { name: 'isolet', version: '1' }
+const WORDING = {
+  howToFind: 'Find the tools with search, which gives their declarations.',
+  images: 'Return an image block to see the image.',
+}
+
+export type Mode = ReturnType<typeof openCodeMode> & { setup: Setup }
+export const openMode = (setup: Setup): Mode => ({ ...openCodeMode(setup, WORDING), setup })
+
 const abandoned = new FinalizationRegistry<() => unknown>((release) => release())
 
 /**
@@ -88,7 +96,7 @@ export function createCodeServer<Hosted = unknown>(options: CodeServerOptions): 
   const { sandbox } = setup
   if (named && typeof sandbox.closeSession !== 'function')
     throw toError(invalid('The option session needs a sandbox with closeSession.'))
-  const tools = openCodeTools(setup)
+  const mode = openMode(setup)
   const closers = new Set<() => Promise<void>>()
   const { facade, takeSettings } = serverFacade(INFO)
 
@@ -103,7 +111,7 @@ export function createCodeServer<Hosted = unknown>(options: CodeServerOptions): 
     const { serveChannel } = await import('./mcp-server-protocol.ts')
     const claimSession = session === true ? connection.claimSession : () => named
     const onerror = (error: Error) => transport.onerror?.(error)
-    await serveChannel(channel, revision, { tools, info: INFO, claimSession, signalOf, onerror })
+    await serveChannel(channel, revision, { mode, info: INFO, claimSession, signalOf, onerror })
     await open()
   }
 

@@ -1,7 +1,8 @@
-// Reads the lines of a byte stream without letting one of them grow past a limit.
+// Reads what the other end sends without letting a line, an event or a body grow past a limit.
 
 /** Well above the default `payloadLimit`, since an answer often comes twice: as structured content, and as text. */
 export const MAX_MESSAGE_BYTES = 64 * 2 ** 20
+export const OVERSIZED = "The server's reply is too large."
 /** Enough of a message's start or end to hold its id. */
 const EDGE_BYTES = 200
 
@@ -45,4 +46,27 @@ export function splitLines(limit: number, onLine: (line: Buffer) => void, onOver
     }
     if (start < chunk.length) add(chunk.subarray(start))
   }
+}
+
+/** Node's `fetch` gives up after 300 s of silence. This lifts that on the shared dispatcher, so a proxy still applies. */
+function dispatch(options: object, handler: object): boolean {
+  const shared = Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'))
+  return shared.dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler)
+}
+
+/** Waits for as long as it takes, and fails a body, or an event of a stream, that is too large to buffer. */
+export const boundedFetch: typeof fetch = async (url, init) => {
+  const response = await fetch(url, { dispatcher: { dispatch }, ...init } as RequestInit)
+  const isEvents = response.ok && /^text\/event-stream/i.test(response.headers.get('content-type') ?? '')
+  let size = 0
+  const limit = new TransformStream<Uint8Array>({
+    transform(chunk, output) {
+      output.enqueue(chunk)
+      size += chunk.length
+      if (size > MAX_MESSAGE_BYTES) throw new Error(OVERSIZED)
+      const bytes = Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length)
+      if (isEvents && (bytes.includes('\n\n') || bytes.includes('\n\r\n'))) size = 0
+    },
+  })
+  return response.body ? new Response(response.body.pipeThrough(limit), response) : response
 }
