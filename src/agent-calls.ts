@@ -39,10 +39,8 @@ function lookUp({ provider, tool }: MadeCall, providers: Providers): { name: str
   const owner = providers.find(({ name }) => name === provider)
   const known = owner && catalogOf(owner).find(({ name }) => name === tool)
   const key = known?.alias ?? tool
-  return {
-    name: provider + (isIdentifier(key) ? `.${key}` : `[${quote(key)}]`),
-    writes: !known?.annotations?.readOnlyHint,
-  }
+  const member = isIdentifier(key) ? `.${key}` : `[${quote(key)}]`
+  return { name: provider + member, writes: !known?.annotations?.readOnlyHint }
 }
 
 /** JSON of at most `room` characters: by tool, how many calls ended in each way, and as many of their arguments as fit. */

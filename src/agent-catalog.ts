@@ -4,14 +4,7 @@ import { providerNameProblem, toolAlias } from './shared-names.ts'
 import type { Provider, ToolDefinition } from './types.ts'
 
 export type Providers = readonly Provider[]
-
-export interface CatalogTool extends Partial<ToolDefinition> {
-  name: string
-  alias: string
-  description: string
-  /** Its name and its alias, in lower case. */
-  keys: string[]
-}
+export type CatalogTool = ReturnType<typeof listTools>[number]
 
 const NO_TOOLS = Object.freeze({})
 
@@ -43,14 +36,15 @@ export function distinctKeys(names: string[]): Map<string, string> {
   return keys
 }
 
-const listTools = cacheByTools(
-  ['description', 'inputSchema', 'outputSchema', 'needsApproval', 'annotations'],
-  (copies): CatalogTool[] =>
-    copies.map((copy) => {
-      const alias = toolAlias(copy.name)
-      const description = typeof copy.description === 'string' ? copy.description : ''
-      return { ...copy, alias, description, keys: [copy.name.toLowerCase(), alias.toLowerCase()] }
-    }),
+const FIELDS: (keyof ToolDefinition)[] = ['description', 'inputSchema', 'outputSchema', 'needsApproval', 'annotations']
+
+/** A tool's `keys` are its name and its alias, in lower case. */
+const listTools = cacheByTools(FIELDS, (copies) =>
+  copies.map((copy) => {
+    const alias = toolAlias(copy.name)
+    const description = typeof copy.description === 'string' ? copy.description : ''
+    return { ...copy, alias, description, keys: [copy.name.toLowerCase(), alias.toLowerCase()] }
+  }),
 )
 
 /** The same list until the provider's tools change. */

@@ -107,9 +107,8 @@ function sessionNote({ state, failure, suspended }: ExecuteResult, announced: bo
   if (state === 'lost') return `All variables are lost, those of earlier programs too. ${START_AGAIN}`
   if (state === 'rolled-back')
     return 'The variables were rolled back to what they were before this program. Any tool calls that it made still stand.'
-  return state && !announced
-    ? 'Top-level variables persist, so the next program can use them. A function that is only declared is not run.'
-    : undefined
+  if (!state || announced) return undefined
+  return 'Top-level variables persist, so the next program can use them. A function that is only declared is not run.'
 }
 
 /** A code tool as an adapter holds it, which adds guards and observers of its own to each request. */
@@ -149,12 +148,11 @@ export function openCodeMode(setup: Setup, wording: Wording = {}) {
     const calls: MadeCall[] = []
     const outcome = await sandbox.execute({ ...grant(searchable, calls), ...own, ...named })
     const { failure, state, suspended } = outcome
-    if (!failure || suspended) return { ...outcome, calls }
     // Only a run that got as far as its session has a `state`.
-    if (failure.code === 'CONFLICT' && state === 'rolled-back' && calls.length === 0)
+    if (failure?.code === 'CONFLICT' && state === 'rolled-back' && calls.length === 0)
       return { ...outcome, token, refusal: SESSION_BUSY }
+    if (!failure || suspended || !named) return { ...outcome, calls }
     const refusal = token && !state && calls.length === 0 ? TOKEN_REFUSALS[failure.code] : undefined
-    if (!named) return { ...outcome, calls }
     // A first run that made a call is known to be stored, and looking it up would cost a replay.
     if (!token && calls.length > 0 && !failure.resumable)
       return { ...outcome, calls, token: names?.tokenOf(named.runId) }
@@ -179,7 +177,7 @@ export function openCodeMode(setup: Setup, wording: Wording = {}) {
     if (calls.length > 0) more.unshift(`"calls":${listCalls(calls, providers, Math.floor(outputLimit * CALLS_SHARE))}`)
     const line = token ? `\n// continues ${token}` : ''
     const shown = refusal && outcome.failure ? { ...outcome, error: refusal } : outcome
-    const { text, images } = render(shown, program, more, outputLimit - line.length, imageRoom)
+    const { text, images } = render(shown, more, outputLimit - line.length, imageRoom, program)
     return { text: text + line, images, outcome }
   }
 
@@ -209,18 +207,15 @@ export function codeTool(options: CodeToolOptions): CodeTool {
   const withoutSession = 'Nothing is kept between programs, unless an answer says so.'
   const mode = openCodeMode(readCodeToolOptions(options, 'codeTool'), { withoutSession })
 
-  async function answer(start: () => Promise<ExecuteResult>, program?: string): Promise<CodeToolResult> {
-    try {
-      return mode.show(await start(), program)
-    } catch (error) {
-      return mode.show(failedResult(asFault(error), []))
-    }
+  // The input is the model's, so nothing but its code is read.
+  async function run(input: { code: string }, own: object = {}): Promise<CodeToolResult> {
+    const code = input?.code
+    if (typeof code !== 'string') throw invalid(SEND_CODE)
+    return mode.show(await mode.execute({ ...checkFields(own, RUN_RULES, 'option'), code }), code)
   }
 
-  function execute(code: unknown, own: object): Promise<ExecuteResult> {
-    if (typeof code !== 'string') throw invalid(SEND_CODE)
-    return mode.execute({ ...checkFields(own, RUN_RULES, 'option'), code })
-  }
+  const resume = async (own: ResumeRequest) => mode.show(await mode.resume(checkFields(own, RESUME_RULES, 'option')))
+  const showThrown = (error: unknown): CodeToolResult => mode.show(failedResult(asFault(error), []))
 
   return {
     get description() {
@@ -228,8 +223,7 @@ export function codeTool(options: CodeToolOptions): CodeTool {
     },
     // A copy, since some frameworks write to the schema that they are given.
     inputSchema: structuredClone(PROGRAM_SCHEMA),
-    // The input is the model's, so nothing but its code is read.
-    run: (input, own = {}) => answer(() => execute(input?.code, own), input?.code),
-    resume: (request) => answer(() => mode.resume(checkFields(request, RESUME_RULES, 'option'))),
+    run: (input, own) => run(input, own).catch(showThrown),
+    resume: (request) => resume(request).catch(showThrown),
   }
 }

@@ -4,31 +4,13 @@ import { grantProviders } from './options-providers.ts'
 import { checked } from './options-rules.ts'
 import { type Chosen, type Part, readTypes, type Signature, SMALL, type Types } from './schema-graph.ts'
 import { asList, asSchema } from './schema-read.ts'
-import {
-  block,
-  type Comments,
-  comment,
-  fill,
-  MAX_DEPTH,
-  memberName,
-  SCHEMA_ROOM,
-  withComments,
-} from './schema-types.ts'
+import { block, comment, type Detail, fill, MAX_DEPTH, memberName, WHOLE, withComments } from './schema-types.ts'
 import type { Provider } from './types.ts'
-
-/** How much of one input, output or type a text shows. */
-export interface Detail {
-  comments: Comments
-  /** Characters within which its first level is shown. */
-  firstRoom: number
-  /** Characters within which deeper levels are shown too, nearest first. */
-  room: number
-}
 
 /** What a text shows of one tool. */
 export type ToolView = { description: string; input: Detail; output: Detail }
+type ViewOf = (tool: CatalogTool) => ToolView
 
-export const WHOLE: Detail = { comments: 'whole', firstRoom: Infinity, room: SCHEMA_ROOM }
 const SHORTEST_METHOD = '  (input: {}): Promise<{}>;'.length
 
 export const allOf = (provider: Provider): Chosen => ({ provider, tools: catalogOf(provider) })
@@ -65,12 +47,7 @@ function layOut(roots: Map<Part, Detail>) {
 }
 
 /** The `chosen` as globals, the types that they reach, and as `stubs` those with no room. `asked` are more to declare. */
-export function declare(
-  chosen: Chosen[],
-  { signatures }: Types,
-  viewOf: (tool: CatalogTool) => ToolView,
-  asked = new Map<Part, Detail>(),
-) {
+export function declare(chosen: Chosen[], { signatures }: Types, viewOf: ViewOf, asked = new Map<Part, Detail>()) {
   const roots = new Map(asked)
   for (const tool of chosen.flatMap(({ tools }) => tools)) {
     const [{ input, output }, view] = [signatures.get(tool) as Signature, viewOf(tool)]
@@ -149,7 +126,7 @@ export function describeProviders(providers: readonly Provider[]): string {
   // Describing what no run would accept only hides the mistake until later.
   checked(() => grantProviders(providers))
   const chosen = providers.map(allOf)
-  const viewOf = ({ description }: CatalogTool): ToolView => ({ description, input: WHOLE, output: WHOLE })
+  const viewOf: ViewOf = ({ description }) => ({ description, input: WHOLE, output: WHOLE })
   const { globals, declarations, stubs } = declare(chosen, readTypes(chosen), viewOf)
   if (stubs.length > 0) stubs.unshift('// These types are left out, since a schema that reaches them is too large.')
   return [...declarations, ...stubs, globals].join('\n')

@@ -9,11 +9,7 @@ import { BUILT_IN_MODULES, isListed, normalizeSpecifier } from './shared-specifi
 import type { Provider } from './types.ts'
 
 /** The sentences of a description that depend on the adapter. */
-export interface Wording {
-  withoutSession?: string
-  howToFind?: string
-  images?: string
-}
+export type Wording = { withoutSession?: string; howToFind?: string; images?: string }
 
 const NAMES_SHOWN = 50
 /** Characters of a provider's description. A search does not repeat it, so this is where a model reads it. */
@@ -63,9 +59,8 @@ function modulesLine({ modules }: Setup): string | undefined {
   const names = Object.keys(modules)
     .filter(isListed)
     .sort((a, b) => a.split('/').length - b.split('/').length)
-  return names.length > 0
-    ? `You can also import ${list(names.map((name) => quote(name)))}.`
-    : 'No package can be imported.'
+  if (names.length === 0) return 'No package can be imported.'
+  return `You can also import ${list(names.map((name) => quote(name)))}.`
 }
 
 /** Reads `hosts` alone, since the rest of `outbound` may hold credentials. */

@@ -164,13 +164,7 @@ function showFailure({ code, name, hint, cause, line, column }: Failure, message
  * The JSON of `{ result }` or `{ error }`, with any `files` and `logs`, in at most `limit` characters. Images are taken out
  * of the files and the result, and returned as far as `imageRoom` allows. `more` are further fields as JSON, and are never cut.
  */
-export function render(
-  outcome: ExecuteResult,
-  program: string | undefined,
-  more: string[],
-  limit: number,
-  imageRoom: number,
-) {
+export function render(outcome: ExecuteResult, more: string[], limit: number, imageRoom: number, program?: string) {
   const whole = limit - FRAME - more.join().length
   const written = Object.entries(outcome.files ?? {}).map(([path, data]) => [path, showFile(data)])
   const files = written.length > 0 ? fitJson(Object.fromEntries(written), Math.floor(whole / 4), imageRoom) : undefined

@@ -4,10 +4,12 @@ import { asSchema, type FlexibleSchema, type Tool, type ToolSet } from 'ai'
 import { currentCall } from './call-context.ts'
 import type { Provider, ToolCall, ToolDefinition } from './index.ts'
 import { jsonSchemaOf } from './schema-read.ts'
+import { orElse } from './shared-errors.ts'
 
 type InnerTool = ToolSet[string]
 /** What the SDK gives a tool. Its own name for that takes an argument in version 7, and none in 6. */
-export type CallOptions = Parameters<NonNullable<Tool['execute']>>[1] & { context?: unknown }
+export type CallOptions = Parameters<NonNullable<Tool['execute']>>[1] & Contexts
+type Contexts = { context?: unknown; experimental_context?: unknown }
 
 /** The code tool's call, as the tools beneath it see it. A run that a tool starts inherits it. */
 export interface OuterCall {
@@ -27,10 +29,8 @@ const asked = new WeakMap<ToolCall, { inner: InnerTool; input: unknown; prepared
 function whenKnown(schema: object): object {
   if (typeof (schema as PromiseLike<object>)?.then !== 'function') return schema
   const known = {}
-  Promise.resolve(schema).then(
-    (value) => Object.assign(known, value),
-    () => {},
-  )
+  const fillIn = (value: object): object => Object.assign(known, value)
+  Promise.resolve(schema).then(fillIn, () => {})
   return known
 }
 
@@ -54,14 +54,9 @@ function toStandard(given: FlexibleSchema): object {
   return { '~standard': { validate: check, jsonSchema: { input: convert('input'), output: convert('output') } } }
 }
 
-function descriptionOf({ description }: InnerTool): string | undefined {
-  try {
-    return typeof description === 'function' ? description({ context: undefined }) : description
-  } catch {
-    // It reads a context, and there is none before a call.
-    return undefined
-  }
-}
+/** A function may throw for want of a context, and there is none before a call. */
+const descriptionOf = ({ description }: InnerTool): string | undefined =>
+  typeof description === 'function' ? orElse(() => description({ context: undefined }), undefined) : description
 
 async function contextFor({ contextSchema }: InnerTool, context: unknown): Promise<unknown> {
   const verdict = contextSchema && (await asSchema(contextSchema).validate?.(context))

@@ -3,20 +3,14 @@
  *
  * @module isolet/ai
  */
-import {
-  type FlexibleSchema,
-  jsonSchema,
-  type ModelMessage,
-  type Tool,
-  type ToolContent,
-  type ToolResultPart,
-} from 'ai'
+import type { FlexibleSchema, ModelMessage, Tool, ToolContent, ToolResultPart } from 'ai'
+import { jsonSchema } from 'ai'
 import { type CodeToolResult, isUnsettled, openCodeMode, PROGRAM_SCHEMA, SEND_CODE } from './agent-code-tool.ts'
 import { type CodeToolOptions, readCodeToolOptions } from './agent-options.ts'
 import { asJson } from './agent-render.ts'
 import { type CallOptions, type OuterCall, outerCall } from './ai-tool-set.ts'
 import { checked, checkFields, rule } from './options-rules.ts'
-import { fault, toError } from './shared-errors.ts'
+import { fault, orElse, toError } from './shared-errors.ts'
 import type { Decision, ExecuteResult, RunOptions, Suspended } from './types.ts'
 
 export { toolSetProvider } from './ai-tool-set.ts'
@@ -77,19 +71,10 @@ export type CodeToolOutput = {
   }
 }
 
-function showArgument(value: unknown): unknown {
-  try {
-    return asJson(value) ?? null
-  } catch {
-    // A schema can transform its input into anything, and a throw here would lose the run.
-    return '[cannot be shown as JSON]'
-  }
-}
+/** A schema can transform its input into anything, and a throw here would lose the run. */
+const showArgument = (value: unknown): unknown => orElse(() => asJson(value) ?? null, '[cannot be shown as JSON]')
 
-function toOutput(
-  { text, outcome }: CodeToolResult,
-  call: CallOptions & { experimental_context?: unknown },
-): CodeToolOutput {
+function toOutput({ text, outcome }: CodeToolResult, call: CallOptions): CodeToolOutput {
   const [json = '', continues] = text.split('\n')
   const shown: CodeToolOutput = { ...JSON.parse(json), ...(continues && { continues }) }
   if (!outcome.suspended) return shown
@@ -114,11 +99,12 @@ function waitingInOutput(output: unknown): CodeToolOutput['suspended'] {
   return error?.code === 'SUSPENDED' && typeof suspended?.runId === 'string' ? suspended : undefined
 }
 
-function waitingInResult(part: ToolContent[number]): CodeToolOutput['suspended'] {
+function waitingInResult(part: ToolContent[number]) {
   if (part.type !== 'tool-result' || part.output?.type !== 'json') return undefined
   const suspended = part.output.providerOptions?.isolet?.suspended as CodeToolOutput['suspended']
   // Without its `tools`, convertToModelMessages leaves the whole output in the value.
-  return typeof suspended?.runId === 'string' ? suspended : waitingInOutput(part.output.value)
+  const waiting = typeof suspended?.runId === 'string' ? suspended : waitingInOutput(part.output.value)
+  return waiting && { ...waiting, toolCallId: part.toolCallId }
 }
 
 /** Lets `toolsContext` have an entry for the tool. In version 6 of the SDK, `Tool` has no third argument for that. */
@@ -204,14 +190,10 @@ function findSuspended(messages: readonly ModelMessage[]) {
   // A UI message has `parts`, and would otherwise pass for one in which nothing waits.
   if (!Array.isArray(messages) || !messages.every((message) => message?.content !== undefined))
     throw invalid('messages must be a list of model messages. Pass UI messages through convertToModelMessages first.')
-  return messages.flatMap((message: ModelMessage, at) =>
-    (message.role === 'tool' ? message.content : []).flatMap((part) => {
-      const waiting = waitingInResult(part)
-      return waiting
-        ? { ...waiting, toolCallId: (part as ToolResultPart).toolCallId, earlier: messages.slice(0, at) }
-        : []
-    }),
-  )
+  return messages.flatMap(({ role, content }: ModelMessage, at) => {
+    const runs = role === 'tool' ? content.flatMap((part) => waitingInResult(part) ?? []) : []
+    return runs.map((run) => ({ ...run, earlier: messages.slice(0, at) }))
+  })
 }
 
 /** The program, and the messages as its tools first saw them. Ids may repeat, so the nearest call is the one. */

@@ -85,8 +85,7 @@ function throughJson<Value>(value: Value): Value {
   return JSON.parse(text, binaries.length > 0 ? revive : undefined).value
 }
 
-function toTool(fns: ResolvedProvider['fns'], name: string): unknown {
-  const fn = fns[name]
+function toTool(fn: unknown, fns: object): unknown {
   if (typeof fn !== 'function') return fn
   return async (...args: never[]) => throughJson(await fn.apply(fns, throughJson(args)))
 }
@@ -98,7 +97,7 @@ function toProvider({ name, fns, prelude = '' }: ResolvedProvider): Provider {
   )
   const aliasing = `((tools) => { for (const [alias, tool] of ${JSON.stringify(aliases)}) Object.hasOwn(tools, alias) ||
     Object.defineProperty(tools, alias, { value: tools[tool], writable: true, configurable: true }) })(${name})`
-  const tools = Object.fromEntries(Object.keys(fns).map((tool) => [tool, toTool(fns, tool)]))
+  const tools = Object.fromEntries(Object.entries(fns).map(([tool, fn]) => [tool, toTool(fn, fns)]))
   return { name, tools: tools as Provider['tools'], prelude: `${aliasing}\n;${prelude}` }
 }
 

@@ -5,10 +5,7 @@ import { draftOf, MAX_DEPTH, markedComment, notesOn, SCHEMA_ROOM } from './schem
 import type { Provider } from './types.ts'
 
 /** A provider, and some of its tools. */
-export interface Chosen {
-  provider: Provider
-  tools: CatalogTool[]
-}
+export type Chosen = { provider: Provider; tools: CatalogTool[] }
 
 /** A type that may be written in place, or be declared under a name. */
 export interface Part {

@@ -1,5 +1,7 @@
 // Reads a tool's schemas: as JSON Schema whatever library made them, and without trusting their shape.
 // Only a `$ref` into the same document resolves, and nothing is fetched.
+import { orElse } from './shared-errors.ts'
+
 export type Schema = Record<string, unknown>
 type Side = 'input' | 'output'
 
@@ -66,19 +68,11 @@ export function resolve(document: Document, ref: string): unknown {
 export const resolveRef = (root: unknown, ref: string): unknown => resolve({ root, used: new Map() }, ref)
 
 /** Of Zod 4's definitions, which it documents for library authors. Importing Zod would make it a dependency. */
-interface ZodCheck {
-  check?: string
-  format?: string
-  pattern?: RegExp
-  value?: unknown
-  inclusive?: boolean
-  minimum?: number
-  maximum?: number
-  length?: number
-}
+type ZodCheck = Schema & { check?: string; format?: string; pattern?: RegExp }
+type ZodMember = 'innerType' | 'element' | 'in' | 'out' | 'left' | 'right' | 'keyType' | 'valueType'
 
 /** Each kind of Zod schema has some of these fields. */
-interface ZodDefinition extends ZodCheck, Record<'innerType' | 'element' | 'in' | 'out' | 'left' | 'right', Zod> {
+interface ZodDefinition extends ZodCheck, Record<ZodMember, Zod> {
   type: string
   checks?: { _zod: { def: ZodCheck } }[]
   shape: Record<string, Zod>
@@ -86,10 +80,7 @@ interface ZodDefinition extends ZodCheck, Record<'innerType' | 'element' | 'in' 
   options: Zod[]
   items: Zod[]
   rest?: Zod | null
-  keyType: Zod
-  valueType: Zod
   partial?: boolean
-  defaultValue: unknown
   getter: () => Zod
 }
 
@@ -98,10 +89,6 @@ interface Zod {
 }
 
 const FORMATS: Record<string, string> = { guid: 'uuid', url: 'uri', datetime: 'date-time' }
-
-/** Every copy of Zod keeps descriptions and examples here. */
-const registry = (): { get: (schema: Zod) => Schema | undefined } | undefined =>
-  Reflect.get(globalThis, '__zod_globalRegistry')
 
 /** By the name of a check, its keywords. `unit` ends those that bound a size. */
 const CHECKS: Record<string, (check: ZodCheck, unit: 'Length' | 'Items') => Schema> = {
@@ -119,6 +106,8 @@ const CHECKS: Record<string, (check: ZodCheck, unit: 'Length' | 'Items') => Sche
 
 /** For a Zod 4 schema with no converter, as in `zod/mini`. A recursive one gives a JSON Schema that holds itself. */
 function zodSchema(root: unknown, side: Side): Schema | undefined {
+  /** Every copy of Zod keeps descriptions and examples here. */
+  const registry: WeakMap<Zod, Schema> | undefined = Reflect.get(globalThis, '__zod_globalRegistry')
   const converted = new Map<Zod, Schema>()
   const isRequired = ({ _zod }: Zod): boolean => !(side === 'input' ? _zod.optin : _zod.optout)
 
@@ -173,29 +162,22 @@ function zodSchema(root: unknown, side: Side): Schema | undefined {
     // A format is its own first check.
     const checks = [def, ...(def.checks ?? []).map(({ _zod }) => _zod.def)]
     const keywords = checks.map((each) => CHECKS[each.check ?? '']?.(each, def.type === 'string' ? 'Length' : 'Items'))
-    return Object.assign(json, typeOf(schema), ...keywords, registry()?.get(schema))
+    return Object.assign(json, typeOf(schema), ...keywords, registry?.get(schema))
   }
 
   return (root as Partial<Zod>)._zod ? convert(root as Zod) : undefined
 }
 
-interface StandardSchema {
-  '~standard'?: { jsonSchema?: Record<Side, (options: object) => unknown> }
-}
+type StandardSchema = { '~standard'?: { jsonSchema?: Record<Side, (options: object) => unknown> } }
 
 /** A JSON Schema as it is, or a Standard Schema's if it can give one. */
 export function jsonSchemaOf(schema: unknown, side: Side): unknown {
   const standard = (schema as StandardSchema | undefined)?.['~standard']
   if (!standard) return schema
-  for (const target of ['draft-2020-12', 'draft-07']) {
-    try {
-      // Without this option, one Date or transform makes Zod refuse the whole schema.
-      return (
-        standard.jsonSchema?.[side]({ target, libraryOptions: { unrepresentable: 'any' } }) ?? zodSchema(schema, side)
-      )
-    } catch {
-      // A converter throws for a target or a type that it does not know.
-    }
-  }
-  return undefined
+  // Without this option, one Date or transform makes Zod refuse the whole schema.
+  const libraryOptions = { unrepresentable: 'any' }
+  // A converter throws for a target or a type that it does not know.
+  const convert = (target: string): unknown =>
+    orElse(() => standard.jsonSchema?.[side]({ target, libraryOptions }) ?? zodSchema(schema, side), undefined)
+  return convert('draft-2020-12') ?? convert('draft-07')
 }

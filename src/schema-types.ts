@@ -1,12 +1,23 @@
 // A JSON Schema as the draft of a TypeScript type. What a type cannot say, or what does not fit, widens to `unknown`.
 // A draft is the type's text, with marks around its comments and a slot for each part that is drafted apart.
 import { asList, asSchema, type Document, isSchema, quote, resolve, type Schema } from './schema-read.ts'
+import { orElse } from './shared-errors.ts'
 import { isIdentifier } from './shared-names.ts'
 
-export type Comments = 'whole' | 'short' | 'none'
+/** How much of one input, output or type a text shows. */
+export interface Detail {
+  comments: 'whole' | 'short' | 'none'
+  /** Characters within which its first level is shown. */
+  firstRoom: number
+  /** Characters within which deeper levels are shown too, nearest first. */
+  room: number
+}
 
 /** The marks of a slot and of a comment. No name, literal or comment can hold these control characters. */
 const [PART, NOTE] = ['\0', '\x01']
+/** A slot starts with `(` where its type may need brackets. */
+const SLOT = new RegExp(`${PART}(\\(?)(.*?)${PART}`, 'g')
+const MARKED_COMMENT = new RegExp(`${NOTE}(.*?)${NOTE}(\\s*)`, 'gs')
 const LINE_WIDTH = 100
 /** Characters that a short comment keeps. */
 const SHORT_COMMENT = 100
@@ -46,21 +57,12 @@ function shortComment(written: string): string {
   return comment(short + fallback).trim()
 }
 
-/** Changes every other piece of a text, which are those between two marks. */
-const between = (text: string, mark: string, change: (piece: string, before: string) => string): string =>
-  text
-    .split(mark)
-    .map((piece, at, pieces) => (at % 2 === 0 ? piece : change(piece, pieces[at - 1] as string)))
-    .join('')
-
 /** A draft without the marks of its comments. With no comments, it is one line. */
-export function withComments(draft: string, comments: Comments): string {
-  if (comments !== 'none') return between(draft, NOTE, comments === 'short' ? shortComment : (written) => written)
-  const pieces = draft.split(NOTE).map((piece, at) => (at % 2 === 0 ? piece.trimStart() : ''))
-  return pieces
-    .join('')
-    .replace(/;\n *}/g, ' }')
-    .replace(/\n */g, ' ')
+export function withComments(draft: string, comments: Detail['comments']): string {
+  if (comments === 'whole') return draft.replaceAll(NOTE, '')
+  if (comments === 'short') return draft.replace(MARKED_COMMENT, (_, written, end) => shortComment(written) + end)
+  const bare = draft.replace(MARKED_COMMENT, '')
+  return bare.replace(/;\n *}/g, ' }').replace(/\n */g, ' ')
 }
 
 export const block = (members: string[]): string =>
@@ -81,11 +83,11 @@ function grouped(type: string): string {
 /** A draft with the texts in its slots, in order, each indented as its line is. */
 export function fill(draft: string, texts: string[]): string {
   if (texts.length === 0) return draft
-  let [indent, filled] = ['', 0]
-  const text = between(draft, PART, (piece, before) => {
-    if (before.includes('\n')) indent = /^(?: {2})*/.exec(before.slice(before.lastIndexOf('\n') + 1))?.[0] ?? ''
+  let filled = 0
+  const text = draft.replace(SLOT, (_, bracket, _number, at) => {
+    const [indent] = /^(?: {2})*/.exec(draft.slice(draft.lastIndexOf('\n', at) + 1)) ?? []
     const type = texts[filled++] as string
-    return (piece.startsWith('(') ? grouped(type) : type).replaceAll('\n', `\n${indent}`)
+    return (bracket ? grouped(type) : type).replaceAll('\n', `\n${indent}`)
   })
   const isPlainBlock = text.length < 2 * LINE_WIDTH && /^{\n(?: {2}\S.*;\n)+}$/.test(text)
   return isPlainBlock ? objectText(text.slice(4, -3).split(';\n  ')) : text
@@ -103,28 +105,20 @@ const MAX_LAYERS = 16
 /** In characters. Beside a format, a longer pattern is taken to spell that format out, as Zod's do. */
 const LONGEST_PATTERN = 60
 
-function isPlainNull(choice: unknown): boolean {
-  const { type, description } = asSchema(choice)
-  return (type === 'null' || type === 'NULL') && !description
-}
+const isPlainNull = ({ type, description }: Schema): boolean => (type === 'null' || type === 'NULL') && !description
 
 /** Whether a union is one type, perhaps or null, so that one comment serves both. */
 const sharesNotes = (choices: unknown[]): boolean =>
-  choices.length === 1 || (choices.length === 2 && choices.some(isPlainNull))
+  choices.length === 1 || (choices.length === 2 && choices.map(asSchema).some(isPlainNull))
 
 function tag(name: string, value: unknown): string[] {
-  if (value === undefined) return []
   let members = 0
-  try {
-    const text = quote(value, (_, member) => {
-      if (++members > MAX_MEMBERS) throw new RangeError('Too large to show')
-      return member
-    })
-    return [`@${name} ${text}`]
-  } catch {
-    // It is too large, or not JSON.
-    return []
+  function count(_: string, member: unknown): unknown {
+    if (++members > MAX_MEMBERS) throw new RangeError('Too large to show')
+    return member
   }
+  // It may be too large, or not JSON.
+  return value === undefined ? [] : orElse(() => [`@${name} ${quote(value, count)}`], [])
 }
 
 function saysSomething(schema: Schema, key: string): boolean {
@@ -171,6 +165,7 @@ interface Walk {
 
 /** Characters for one schema: about 15,000 tokens, far past any written for a model to read. */
 export const SCHEMA_ROOM = 60_000
+export const WHOLE: Detail = { comments: 'whole', firstRoom: Infinity, room: SCHEMA_ROOM }
 /** The room that comments inside a type leave alone, so that they do not crowd out the types after them. */
 const RESERVE = SCHEMA_ROOM / 2
 /** Deeper than real schemas go, and shallow enough for any stack. */
@@ -212,9 +207,9 @@ function link(walk: Walk, target: unknown, bare: boolean, ref?: string): string 
 const isDraftedApart = ({ properties, enum: values, anyOf, oneOf }: Schema): boolean =>
   isSchema(properties) || [values, anyOf, oneOf].some((members) => asList(members).length > FEW)
 
-function union<Item>(walk: Walk, items: unknown[], write: (item: Item) => string): string {
+function union(walk: Walk, items: unknown[], write: (item: unknown) => string): string {
   const members = new Set<string>()
-  for (const item of items as Item[]) {
+  for (const item of items) {
     const member = walk.room > 0 ? write(item) : UNKNOWN
     if (member === UNKNOWN) return UNKNOWN
     walk.room -= 3
@@ -331,11 +326,8 @@ function inPlace(walk: Walk, schema: unknown, bare: boolean): string {
 export function draftOf(schema: unknown, outermost: boolean, document: Document, numberOf: Walk['numberOf']) {
   const walk: Walk = { document, numberOf, room: SCHEMA_ROOM, path: new Set(), key: '' }
   const numbered = outermost ? commentedType(walk, schema) : inPlace(walk, schema, true)
-  const numbers: number[] = []
+  const numbers = [...numbered.matchAll(SLOT)].map(([, , number]) => Number(number))
   // The numbers come out, so that equal schemas have equal drafts.
-  const draft = between(numbered, PART, (piece) => {
-    numbers.push(Number(piece.replace('(', '')))
-    return PART + piece.replace(/\d+/, '#') + PART
-  })
+  const draft = numbered.replace(SLOT, `${PART}$1#${PART}`)
   return { draft, numbers, cost: SCHEMA_ROOM - walk.room }
 }

@@ -26,12 +26,8 @@ const stem = (word: string): string =>
     .replace(/(?<=..)ied$/, 'y')
     .replace(/(?<=...)(?:([bgmnprt])\1(?:ed|ing)|(?<!e)ed|(?<!set)ing|e)$/, '$1')
 
-const LONG_FORMS = new Map(
-  SHORT_FORMS.split(/\s+/).map((pair) => {
-    const [short, ...long] = pair.split(/[:+]/)
-    return [short, long.map(stem)]
-  }),
-)
+const SPELLINGS = SHORT_FORMS.split(/\s+/).map((pair) => pair.split(/[:+]/))
+const LONG_FORMS = new Map(SPELLINGS.map(([short, ...long]) => [short, long.map(stem)]))
 
 function pairsOf(run: string): string[] {
   const characters = [...run]

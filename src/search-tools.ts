@@ -1,11 +1,11 @@
 // Declarations on demand, for when there are too many tools to describe up front. A model pays for every character, so
 // an answer shows the best match in some detail and the others in less, and says how to see more.
 import { type CatalogTool, cacheByProviders, catalogOf, type Providers } from './agent-catalog.ts'
-import { allOf, type Detail, declare, type ToolView, WHOLE } from './agent-describe.ts'
+import { allOf, declare, type ToolView } from './agent-describe.ts'
 import { clip } from './agent-render.ts'
 import { type Chosen, type Part, readTypes, SHARED, type Types } from './schema-graph.ts'
 import { quote } from './schema-read.ts'
-import { type Comments, comment, shorten } from './schema-types.ts'
+import { comment, type Detail, shorten, WHOLE } from './schema-types.ts'
 import { needsIn, readQuery } from './search-query.ts'
 import { DEPRECATED, type Match, namedBy, rank, summaryOf } from './search-rank.ts'
 import { UNGUARDED } from './shared-private.ts'
@@ -37,7 +37,7 @@ const MAX_NAMES = 200
 const MAX_QUERY = 10_000
 const SEE_MORE = '// Search for the name of a tool or type to see more of it, or for NAME#1 to see all.'
 
-const detail = (comments: Comments, firstRoom: number, room: number): Detail => ({ comments, firstRoom, room })
+const detail = (comments: Detail['comments'], firstRoom: number, room: number) => ({ comments, firstRoom, room })
 const FULL: Level = { description: Infinity, input: WHOLE, output: WHOLE }
 const LONG: Level = { description: 1500, input: detail('whole', Infinity, 4000), output: detail('none', 5000, 2000) }
 const SHORT: Level = { description: 300, input: detail('short', Infinity, 3000), output: detail('none', 5000, 1200) }
@@ -56,10 +56,8 @@ const PROPERTY_COMMENT = /^ *(\/\*\*(?:(?!\*\/).)*\*\/)\n(?= *([\w$]+)\??:)/gms
 /** The types of all tools. Each has one name here, whichever search reaches it, and in whichever process. */
 const allTypes = cacheByProviders((providers) => readTypes(providers.map(allOf)))
 
-const isSame = (a: Match, b: Match): boolean => a.tool === b.tool && a.provider === b.provider
-const distinct = (matches: Match[]): Match[] =>
-  matches.filter((match, at) => matches.findIndex((other) => isSame(match, other)) === at)
 const pathOf = ({ provider, tool }: Match): string => provider.name + (tool ? `.${tool.alias}` : '')
+const distinct = (matches: Match[]): Match[] => [...new Map(matches.map((match) => [pathOf(match), match])).values()]
 
 /** The code tool's description already has those of the providers, so they are repeated only where no tool is listed. */
 const byProvider = (matches: Match[]): Chosen[] =>
@@ -118,13 +116,8 @@ function fit(found: Found, providers: Providers, target: number, room: number) {
 /** One page of all that is known of the tools and types that `name` stands for. */
 function page(found: Found, providers: Providers, name: string, number: number, room: number): string {
   const text = write(found, allTypes(providers), [FULL, FULL])
-  const pages: string[] = []
-  for (let start = 0; start < text.length; ) {
-    const lineEnd = text.lastIndexOf('\n', start + room - 1) + 1
-    const end = lineEnd > start && start + room < text.length ? lineEnd : start + room
-    pages.push(text.slice(start, end))
-    start = end
-  }
+  // A page is all that is left, or as many whole lines as fit, or else part of a line.
+  const pages = text.match(new RegExp(`.{1,${room}}$|.{0,${room - 1}}\\n|.{${room}}`, 'gs')) ?? []
   const next = number < pages.length ? ` Search for ${clip(name, 100)}#${number + 1} to read on.` : ''
   const shown = pages[number - 1]
   if (shown === undefined) return `There is no such page. The last is #${pages.length}.`

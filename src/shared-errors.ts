@@ -113,6 +113,15 @@ export function toError({ message, stack, cause, ...fields }: Fault): Error {
   return Object.assign(new Error(message), fields, stack && { stack }, cause && { cause })
 }
 
+/** What `read` gives, or `fallback` if it throws. */
+export function orElse<Value>(read: () => Value, fallback: Value): Value {
+  try {
+    return read()
+  } catch {
+    return fallback
+  }
+}
+
 /** Where APIs and their clients put an error's text. Nothing else is read, since it may hold the caller's secrets. */
 const TEXT_FIELDS = 'message error_description error errors detail reason description msg title body data'.split(' ')
 
