@@ -1,6 +1,5 @@
 // Code mode as one tool for any framework, and what the adapters share with it: the description, the grant and the answer.
-import { listCalls, type MadeCall, recordInto, storedCalls } from './agent-calls.ts'
-import { runNames, TOKEN_REFUSALS, takeToken } from './agent-continue.ts'
+import { listCalls, type MadeCall, REFUSALS, recordInto, runNames, storedCalls, takeToken } from './agent-continue.ts'
 import { type CodeToolOptions, readCodeToolOptions, type Setup } from './agent-options.ts'
 import { type Wording, writeDescription } from './agent-prompt.ts'
 import { IMAGE_ROOM, render, someOf } from './agent-render.ts'
@@ -152,7 +151,7 @@ export function openCodeMode(setup: Setup, wording: Wording = {}) {
     if (failure?.code === 'CONFLICT' && state === 'rolled-back' && calls.length === 0)
       return { ...outcome, token, refusal: SESSION_BUSY }
     if (!failure || suspended || !named) return { ...outcome, calls }
-    const refusal = token && !state && calls.length === 0 ? TOKEN_REFUSALS[failure.code] : undefined
+    const refusal = token && !state && calls.length === 0 ? REFUSALS[failure.code] : undefined
     // A first run that made a call is known to be stored, and looking it up would cost a replay.
     if (!token && calls.length > 0 && !failure.resumable)
       return { ...outcome, calls, token: names?.tokenOf(named.runId) }

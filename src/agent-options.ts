@@ -1,15 +1,7 @@
 // The options of a code tool, checked where they were written and not in every run.
 import { checked, checkFields, isRecord, type Rules, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
-import {
-  defaultsOf,
-  LARGEST_PAYLOAD,
-  RUN_RULES,
-  readExecuteRequest,
-  readSandboxOptions,
-  refuseSandboxOptions,
-  SESSION_RULES,
-} from './store-options.ts'
+import * as runs from './store-options.ts'
 import type { ExecuteRequest, RunOptions, Sandbox } from './types.ts'
 
 /**
@@ -51,29 +43,29 @@ const RULES: Rules = {
   continuable: rule.flag,
   outputLimit: rule.anything,
   describeLimit: [(value) => value === Infinity || rule.whole(0)[0](value), 'a whole number, or Infinity'],
-  ...SESSION_RULES,
-  ...RUN_RULES,
+  ...runs.SESSION_RULES,
+  ...runs.RUN_RULES,
 }
 /** The adapters also take an `execute` request, though each call brings its own code and signal. */
 const ADAPTER_RULES: Rules = { ...RULES, code: rule.anything, signal: rule.anything, retainHandles: rule.anything }
 
 function read(options: object, maker: string, replaced: Partial<CodeToolOptions>) {
   if (!isRecord(options)) throw invalid(`${maker} takes an object, such as { sandbox, providers }.`)
-  refuseSandboxOptions(options, maker)
+  runs.refuseSandboxOptions(options, maker)
   // Named, so that they are read from a prototype too.
   const { sandbox, outputLimit = OUTPUT_LIMIT, approve } = options as CodeToolOptions
   const asked: CodeToolOptions & Partial<ExecuteRequest> = { ...options, sandbox, approve, ...replaced }
   const given = checkFields(asked, maker === 'codeTool' ? RULES : ADAPTER_RULES, 'option')
   const { describeLimit = DESCRIBE_LIMIT, session, continuable, retainHandles } = given
-  const runOptions: RunOptions = Object.fromEntries(Object.entries(given).filter(([name]) => name in RUN_RULES))
+  const runOptions: RunOptions = Object.fromEntries(Object.entries(given).filter(([name]) => name in runs.RUN_RULES))
   if (typeof sandbox?.execute !== 'function') throw invalid('The option sandbox is required: one from createSandbox.')
   if (continuable && typeof sandbox.inspect !== 'function')
     throw invalid('The option continuable needs a sandbox with inspect.')
   /** Absent for a wrapper that hides its sandbox. */
-  const defaults = defaultsOf(sandbox)
+  const defaults = runs.defaultsOf(sandbox)
   const request = { ...runOptions, code: '', session, retainHandles, runId: continuable ? 'any' : undefined }
   // A sandbox that cannot be seen may allow any size.
-  readExecuteRequest(defaults ?? readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD }), request)
+  runs.readExecuteRequest(defaults ?? runs.readSandboxOptions({ payloadLimit: runs.LARGEST_PAYLOAD }), request)
   const providers = given.providers ?? defaults?.providers ?? []
   return { ...defaults, ...given, providers, outputLimit, describeLimit, defaults, runOptions }
 }

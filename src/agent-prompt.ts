@@ -102,15 +102,14 @@ function listProviders(providers: Providers): string {
   return providers.map(line).join('\n') + (isCut ? "\nSearch for a global's name to read more of its description." : '')
 }
 
-/** Each may have a sentence about the setup. None says anything of an option that is absent. */
-const FACTS = [nodeLine, filesLine, modulesLine, fetchLine, limitsLine, approvalLine]
-
 /** `offersSearch` says that the text leaves the declarations to a search. */
 export function writeDescription(setup: Setup, wording: Wording): { text: string; offersSearch?: boolean } {
   const { providers, continuable, session, instructions, describeLimit } = setup
   const { withoutSession = 'Nothing is kept between programs.', howToFind = findWith(searchName(providers)) } = wording
   const rules = [HOW_TO_WRITE, continuable && CONTINUING, wording.images, session ? IN_SESSION : withoutSession]
-  const facts = [...rules, ...FACTS.map((fact) => fact(setup))].filter(Boolean).join('\n')
+  // Each may have a sentence about the setup. None says anything of an option that is absent.
+  const lines = [nodeLine, filesLine, modulesLine, fetchLine, limitsLine, approvalLine].map((line) => line(setup))
+  const facts = [...rules, ...lines].filter(Boolean).join('\n')
   const head = instructions ? `${facts}\n\n${instructions}` : facts
   if (providers.length === 0) return { text: head }
   const lead = `${head}\n\nIts globals:\n\n`

@@ -177,10 +177,9 @@ export function render(outcome: ExecuteResult, more: string[], limit: number, im
   const reserved = lines.length > 0 ? fitJson(lines, Math.floor(room / 4)).text.length : 0
   const main = fitJson(value, room - reserved, imageRoom, files?.images)
   const logs = lines.length > 0 ? fitJson(lines, room - main.text.length) : undefined
-  const fields = [`"${key}":${main.text}`]
-  if (files) fields.push(`"files":${files.text}`)
-  if (logs) fields.push(`"logs":${logs.text}`)
-  if (!main.whole || logs?.whole === false || files?.whole === false)
+  const parts = Object.entries({ [key]: main, files, logs })
+  const fields = parts.flatMap(([name, part]) => (part ? `"${name}":${part.text}` : []))
+  if (parts.some(([, part]) => part?.whole === false))
     fields.push(`"truncated":"Cut to fit ${limit} characters. Return or log less to see it whole."`)
   return { text: `{${[...fields, ...more].join()}}`, images: main.images }
 }

@@ -9,6 +9,7 @@ import { orElse } from './shared-errors.ts'
 type InnerTool = ToolSet[string]
 /** What the SDK gives a tool. Its own name for that takes an argument in version 7, and none in 6. */
 export type CallOptions = Parameters<NonNullable<Tool['execute']>>[1] & Contexts
+/** Version 6 of the SDK has the longer name. */
 type Contexts = { context?: unknown; experimental_context?: unknown }
 
 /** The code tool's call, as the tools beneath it see it. A run that a tool starts inherits it. */

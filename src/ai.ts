@@ -80,7 +80,6 @@ function toOutput({ text, outcome }: CodeToolResult, call: CallOptions): CodeToo
   if (!outcome.suspended) return shown
   const { runId } = outcome.suspended
   const pending = outcome.suspended.pending.map((call) => ({ ...call, args: call.args.map(showArgument) }))
-  // Version 6 of the SDK calls it `experimental_context`.
   const hasContext = (call.context ?? call.experimental_context) !== undefined
   return { ...shown, suspended: { runId, pending, ...(hasContext && { needsContext: true }) } }
 }

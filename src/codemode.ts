@@ -140,8 +140,6 @@ export function createExecutor(sandbox: Sandbox): Executor {
     const { result, error } = withoutSuspension(outcome)
     return { result, ...(error !== undefined && { error }), logs: logLines(outcome) }
   }
-  return {
-    execute: (...args) =>
-      run(...args).catch((error) => ({ result: undefined, error: `The providers could not be read: ${error}` })),
-  }
+  const refuse = (error: unknown) => ({ result: undefined, error: `The providers could not be read: ${error}` })
+  return { execute: (...args) => run(...args).catch(refuse) }
 }

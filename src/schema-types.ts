@@ -28,12 +28,8 @@ export const memberName = (name: string): string => (isIdentifier(name) && name 
 /** A doc comment and the line break after it, or nothing. No text can end it early. */
 export function comment(text: unknown): string {
   if (typeof text !== 'string' || !text.trim()) return ''
-  const lines = text
-    .trim()
-    .replaceAll(PART, ' ')
-    .replaceAll(NOTE, ' ')
-    .replaceAll('*/', '*\\/')
-    .split(/\r\n|[\n\r\u2028\u2029]/)
+  const safe = text.trim().replaceAll(PART, ' ').replaceAll(NOTE, ' ').replaceAll('*/', '*\\/')
+  const lines = safe.split(/\r\n|[\n\r\u2028\u2029]/)
   return lines.length === 1 ? `/** ${lines[0]} */\n` : `/**\n${lines.map((line) => ` * ${line}\n`).join('')} */\n`
 }
 
@@ -146,9 +142,8 @@ export function notesOn(schema: unknown): string {
   }
   // A title names a constant, and elsewhere mostly repeats the property's name.
   const texts = [...layers].flatMap((layer) => ['const' in layer && layer.title, layer.description])
-  return [...new Set([...texts, ...[...layers].flatMap(tagsOf)])]
-    .filter((part) => part && typeof part === 'string')
-    .join(' ')
+  const notes = new Set([...texts, ...[...layers].flatMap(tagsOf)])
+  return [...notes].filter((note) => note && typeof note === 'string').join(' ')
 }
 
 interface Walk {
@@ -233,9 +228,8 @@ function arrayType(walk: Walk, { items, prefixItems, additionalItems, minItems, 
   if (fixed.length * VISIT_COST > walk.room) return 'unknown[]'
   // Few writers of a tuple give `minItems`, and none of them mean its members to be optional.
   const needed = typeof minItems === 'number' ? minItems : fixed.length
-  const members = fixed
-    .map((each) => commentedType(walk, each))
-    .map((type, index) => (index < needed ? type : `${grouped(type)}?`))
+  const types = fixed.map((each) => commentedType(walk, each))
+  const members = types.map((type, index) => (index < needed ? type : `${grouped(type)}?`))
   const others = `${grouped(commentedType(walk, rest))}[]`
   if (members.length === 0) return others
   if (rest !== false && maxItems !== fixed.length) members.push(`...${others}`)

@@ -52,11 +52,9 @@ function parametersOf({ inputSchema: root }: CatalogTool): string {
   const outer = membersOf(root)
   const members = [...outer, ...outer.flatMap(([, schema]) => membersOf(schema))]
   const words = members.flatMap(([name, schema]) => [name, ...asList(follow(schema).enum)])
-  return [...words, ...members.map(([, schema]) => asSchema(schema).description)]
-    .filter((text) => typeof text === 'string')
-    .map((text) => text.slice(0, SUMMARY_READ))
-    .join(' ')
-    .slice(0, TEXT_READ)
+  const texts = [...words, ...members.map(([, schema]) => asSchema(schema).description)]
+  const starts = texts.flatMap((text) => (typeof text === 'string' ? text.slice(0, SUMMARY_READ) : []))
+  return starts.join(' ').slice(0, TEXT_READ)
 }
 
 function buildIndex(tools: CatalogTool[]) {
@@ -213,8 +211,6 @@ export function rank(query: Query, providers: Providers): Match[] {
   const least = scored.reduce((best, { score }) => Math.max(best, score), -Infinity) - MARGIN
   // Only now, so that a name which happens to fit pushes no other match out.
   for (const each of scored) if (spellsName(each.match, query)) each.score += POINTS.named
-  return scored
-    .filter(({ score }) => score >= least)
-    .sort((a, b) => b.score - a.score)
-    .map(({ match }) => match)
+  const good = scored.filter(({ score }) => score >= least)
+  return good.sort((a, b) => b.score - a.score).map(({ match }) => match)
 }

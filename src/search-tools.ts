@@ -165,12 +165,9 @@ function namesIn(query: string, providers: Providers): Found & { only: boolean }
   const all = found.length > 0 && found.every(({ tools, types }) => tools.length + types.length > 0)
   // In "search for files", a tool called search is not being named.
   const meant = found.filter(({ plain }) => all || !plain)
-  return {
-    best: distinct(meant.flatMap(({ tools }) => tools)),
-    others: [],
-    types: [...new Set(meant.flatMap(({ types }) => types))],
-    only: all && (found.length === 1 || !found.some(({ plain }) => plain)),
-  }
+  const only = all && (found.length === 1 || !found.some(({ plain }) => plain))
+  const types = [...new Set(meant.flatMap(({ types }) => types))]
+  return { best: distinct(meant.flatMap(({ tools }) => tools)), others: [], types, only }
 }
 
 /** The answer to a query that asks for a list of names: one with no words, a provider's name, or `start_*`. */
@@ -199,9 +196,8 @@ export function searchTools(providers: Providers, given: string, count: number, 
   }
 
   const needs = named.only ? [] : needsIn(query)
-  const ranked = needs.map((need) =>
-    rank(readQuery(need), providers).slice(0, Math.min(count, MAX_NAMES) + OTHERS.named + 1),
-  )
+  const kept = Math.min(count, MAX_NAMES) + OTHERS.named + 1
+  const ranked = needs.map((need) => rank(readQuery(need), providers).slice(0, kept))
   const best = distinct([...named.best, ...ranked.flatMap((matches) => matches.slice(0, 1))])
   if (best.length + named.types.length === 0)
     return `No tool matches. These exist:\n${overview(providers, '', NAMES_ROOM.hint, room)}`
@@ -245,11 +241,8 @@ export function searchProvider(providers: Providers, outputLimit: number): Provi
     // Room to spare, since the answer is then escaped as a program's result.
     return searchTools(providers, query, Number(limit), Math.floor(outputLimit * 0.8))
   }
+  // A session may have a variable of that name.
+  const prelude = `if(!("${global}" in globalThis))globalThis.${global}=(...args)=>${name}.searchTools(...args)`
   const tool = { execute, [UNGUARDED]: true }
-  return {
-    name,
-    tools: { searchTools: tool },
-    // A session may have a variable of that name.
-    prelude: `if(!("${global}" in globalThis))globalThis.${global}=(...args)=>${name}.searchTools(...args)`,
-  }
+  return { name, tools: { searchTools: tool }, prelude }
 }
