@@ -1,4 +1,5 @@
 // The options of a code tool, checked where they were written and not in every run.
+import { LARGEST_PAYLOAD } from './options-read.ts'
 import { checked, checkFields, isRecord, type Rules, rule } from './options-rules.ts'
 import { invalid } from './shared-errors.ts'
 import * as runs from './store-options.ts'
@@ -65,7 +66,7 @@ function read(options: object, maker: string, replaced: Partial<CodeToolOptions>
   const defaults = runs.defaultsOf(sandbox)
   const request = { ...runOptions, code: '', session, retainHandles, runId: continuable ? 'any' : undefined }
   // A sandbox that cannot be seen may allow any size.
-  runs.readExecuteRequest(defaults ?? runs.readSandboxOptions({ payloadLimit: runs.LARGEST_PAYLOAD }), request)
+  runs.readExecuteRequest(defaults ?? runs.readSandboxOptions({ payloadLimit: LARGEST_PAYLOAD }), request)
   const providers = given.providers ?? defaults?.providers ?? []
   return { ...defaults, ...given, providers, outputLimit, describeLimit, defaults, runOptions }
 }

@@ -1,4 +1,5 @@
 // Decides whether one tool call may run, from its guards and from any decision that `resume` brought.
+import type { Grant } from './options-read.ts'
 import type { ErrorInfo } from './shared-errors.ts'
 import type { Decision, RunOptions, ToolCall } from './types-core.ts'
 
@@ -41,14 +42,14 @@ async function askGuards(layers: RunOptions[], call: ToolCall): Promise<Verdict 
 
 /** Sets the call's `needsApproval` on the way. */
 export async function judgeCall(
-  layers: RunOptions[],
+  { layers, cannotWait }: Grant,
   call: ToolCall,
-  needsApproval: ((args: unknown[]) => unknown) | undefined,
   stored: StoredDecision | undefined,
+  needsApproval?: () => unknown,
 ): Promise<Verdict> {
   let verdict: Verdict | undefined
   try {
-    if (needsApproval) call.needsApproval = Boolean(await needsApproval(call.args))
+    if (needsApproval) call.needsApproval = Boolean(await needsApproval())
     if (stored?.reason) Object.assign(call, { needsApproval: true, reason: stored.reason })
     verdict = await askGuards(layers, call)
   } catch (cause) {
@@ -60,6 +61,6 @@ export async function judgeCall(
   if (decision !== undefined && decision !== true) return deny(call, decision)
   if (!verdict && call.needsApproval)
     return { denial: denial(call, 'needs approval, and there is no approve to give it.', GO_ON) }
-  if (verdict === 'run' || decision === true) return 'run'
-  return verdict ?? (stored ? 'hold' : 'run')
+  if (verdict === 'run' || decision === true || !(verdict || stored)) return 'run'
+  return cannotWait ? deny(call, { deny: cannotWait }) : 'hold'
 }

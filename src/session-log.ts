@@ -1,12 +1,12 @@
 // A session in its store, and the lease that each program takes on it. Its name leads to a short head, which names its log.
 // A session that is closed and begun again has another log, so a process that holds the old variables cannot add to it.
-import { addUp, type NewStep, newTotals, readSteps, recordStep, withoutWithdrawn } from './session-steps.ts'
+import { addUp, type NewStep, readSteps, recordStep, recordsOf, type SessionTotals, totalsOf } from './session-steps.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import { decodeEntry, HEAD_PREFIX, SESSION_PREFIX, type StoredEntry, type StoredRecord } from './store-format.ts'
 import { loadRun } from './store-load.ts'
 import type { Step } from './store-replay.ts'
 import type { Facilities, RunContext } from './store-run.ts'
-import { type Batch, type BoundStore, boundStore, createWriter, END_OF_TIME, LEASE } from './store-writer.ts'
+import { type Batch, type BoundStore, createWriter, END_OF_TIME, LEASE } from './store-writer.ts'
 
 /** A head outlives its log by one or two days, so that it is seldom written. */
 const DAY_MS = 86_400_000
@@ -20,14 +20,13 @@ interface Head {
 }
 
 /** Where a session's log ends, and what it adds up to there. */
-export type LogPosition = { head: Head; log: string; entryCount: number; totals: ReturnType<typeof newTotals> }
+export type LogPosition = { head: Head; log: string; entryCount: number; totals: SessionTotals }
 
 /** `followsKnown` says that an isolate with the variables of the known position still has the session's. */
 export type Lease = Awaited<ReturnType<typeof takeLease>>
 
-const recordsOf = (entries: StoredEntry[]): StoredRecord[] =>
-  withoutWithdrawn(entries.flatMap(({ records }) => records))
 const fromNow = (ms: number): number => Math.min(Math.ceil(Date.now() + ms), END_OF_TIME)
+export const cannotOpen = (why: string): Fault => fault('REPLAY_FAILED', `The session cannot be opened: ${why}`)
 const inUse = (): Fault => fault('CONFLICT', 'The session is in use elsewhere. Try again once that program has ended.')
 const reword = (error: Fault): Fault => (error.code === 'CONFLICT' ? inUse() : error)
 
@@ -35,8 +34,8 @@ const hasSameSteps = (a: LogPosition | undefined, b: LogPosition): boolean =>
   a?.log === b.log && a.totals.lastStep === b.totals.lastStep && a.totals.dropped === b.totals.dropped
 
 /** Its functions reject with a fault. `wallEnd` is on `performance`'s clock. */
-export function openSessionStore({ store: given, memoryStore }: Facilities, name: string, wallEnd: number) {
-  const store = boundStore(given, wallEnd)
+export function openSessionStore({ storeUntil, memoryStore }: Facilities, name: string, wallEnd: number) {
+  const store = storeUntil(wallEnd)
   const id = HEAD_PREFIX + JSON.stringify(name)
 
   async function read(from: string | undefined): Promise<StoredEntry[]> {
@@ -46,7 +45,7 @@ export function openSessionStore({ store: given, memoryStore }: Facilities, name
       return stored.map((bytes, index) => decodeEntry(from, index, bytes))
     } catch (error) {
       const advice = 'Nothing ran, and its journal is untouched; closeSession discards it.'
-      throw fault('REPLAY_FAILED', `The session cannot be opened: ${describeError(error).message}. ${advice}`)
+      throw cannotOpen(`${describeError(error).message}. ${advice}`)
     }
   }
 
@@ -76,7 +75,7 @@ export function openSessionStore({ store: given, memoryStore }: Facilities, name
     )
     const log = head?.log
     if (onlyLog && onlyLog !== log) return
-    const runs = head?.runs ?? addUp(newTotals(undefined), recordsOf(await read(log).catch(() => []))).runs
+    const runs = head?.runs ?? totalsOf(recordsOf(await read(log).catch(() => []))).runs
     for (const each of [...runs, ...(log ? [log] : []), id]) await store.delete(each)
   }
 
@@ -165,7 +164,7 @@ export async function takeLease(
   const last = entries.at(-1)
   if (last && last.lease > Date.now()) throw inUse()
   const records = recordsOf(entries)
-  const totals = addUp(newTotals(evicted ?? last?.dropped), records)
+  const totals = totalsOf(records, evicted ?? last?.dropped)
   if (resuming && totals.suspended !== resuming) {
     if (records.some((record) => record.type === 'settled' && record.runId === resuming)) throw inUse()
     throw fault('SESSION_LOST', "The run's session has been closed or has expired, so the run cannot go on.")

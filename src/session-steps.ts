@@ -2,7 +2,7 @@
 import { pastLimit } from './journal-budget.ts'
 import { sizeOf } from './journal-format.ts'
 import type { ModuleSpec } from './shared-protocol.ts'
-import type { StepRecord, StoredRecord } from './store-format.ts'
+import type { StepRecord, StoredEntry, StoredRecord } from './store-format.ts'
 import type { StoredRun } from './store-load.ts'
 import type { Step } from './store-replay.ts'
 
@@ -32,14 +32,8 @@ export interface SessionTotals {
 /** All that a run's journal held at its end. */
 type Transcript = Pick<StoredRun, 'program' | 'modules' | 'records' | 'dropped'>
 
-export const newTotals = (dropped: string | undefined): SessionTotals => ({
-  sizeBytes: 0,
-  workedMs: 0,
-  workLimitMs: WORK_LIMIT_MS,
-  keys: new Set(),
-  runs: [],
-  dropped,
-})
+export const totalsOf = (records: StoredRecord[], dropped?: string): SessionTotals =>
+  addUp({ sizeBytes: 0, workedMs: 0, workLimitMs: WORK_LIMIT_MS, keys: new Set(), runs: [], dropped }, records)
 
 /** Adds the records to `totals`, in place. */
 export function addUp(totals: SessionTotals, records: StoredRecord[]): SessionTotals {
@@ -62,7 +56,8 @@ export function addUp(totals: SessionTotals, records: StoredRecord[]): SessionTo
 }
 
 /** Leaves out what a program stored and then withdrew, since its caller was told that the store had failed. */
-export function withoutWithdrawn(records: StoredRecord[]): StoredRecord[] {
+export function recordsOf(entries: StoredEntry[]): StoredRecord[] {
+  const records = entries.flatMap((entry) => entry.records)
   const withdrawn = new Set(records.flatMap((record) => (record.type === 'withdrawn' ? record.runId : [])))
   let counts = true
   return records.filter((record) => {
@@ -90,18 +85,11 @@ export function recordStep(totals: SessionTotals, runId: string, run: Transcript
     return key
   }
   const { text, limits } = run.program
-  const { providers, ...guest } = run.program.guest
+  const { providers: specs, ...guest } = run.program.guest
   const { journalLimit, memoryLimit, timeout } = limits
-  const step: StepRecord = {
-    type: 'step',
-    runId,
-    text,
-    guest,
-    providers: keyOf(JSON.stringify(providers)),
-    modules: run.modules.map(([name, kind, source]) => [name, kind, keyOf(source)]),
-    memoryLimit,
-    timeout,
-  }
+  const providers = keyOf(JSON.stringify(specs))
+  const modules: StepRecord['modules'] = run.modules.map(([name, kind, source]) => [name, kind, keyOf(source)])
+  const step: StepRecord = { type: 'step', runId, text, guest, providers, modules, memoryLimit, timeout }
   const records = [...texts.values(), step, ...run.records.filter(({ type }) => REPLAYED.includes(type))]
   const { sizeBytes, workedMs, workLimitMs } = addUp({ ...totals, keys: new Set() }, records)
   if (sizeBytes > journalLimit) return { records: [], dropped: pastLimit(journalLimit) }

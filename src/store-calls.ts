@@ -10,22 +10,29 @@ import { encode } from './shared-codec-encode.ts'
 import type { Packet } from './shared-codec-format.ts'
 import { OUTCOME_UNKNOWN } from './shared-errors.ts'
 import type { CallMessage, ProviderSpec, Reply } from './shared-protocol.ts'
-import type { CallName } from './store-format.ts'
-import type { StoredCall } from './store-load.ts'
-import type { Sandbox } from './types.ts'
+import type { CallName, StoredRecord } from './store-format.ts'
+import type { Decision, Sandbox } from './types.ts'
+
+export interface StoredCall {
+  number: number
+  name?: CallName
+  /** It has given up its place among the calls in flight. */
+  held?: boolean
+  /** It has waited for a decision. */
+  waits?: boolean
+  /** It may have had its effect. Absent where that was not noted, as before the first suspension of a run with no name. */
+  started?: boolean
+  reply?: Reply
+  /** What the present resume brings for it, which is not stored: a decision, or the reply that `{ result }` gives. */
+  decision?: Decision
+  result?: Reply & { isResponse: boolean }
+}
 
 export type InspectedRun = NonNullable<Awaited<ReturnType<Sandbox['inspect']>>>
 export type InspectedCall = InspectedRun['calls'][number]
 
 /** The names and codes with which a fetch fails before it has sent anything. */
-const NEVER_SENT: unknown[] = [
-  'ToolDeniedError',
-  'ECONNREFUSED',
-  'ENOTFOUND',
-  'EAI_AGAIN',
-  'ENETUNREACH',
-  'EHOSTUNREACH',
-]
+const NEVER_SENT = ['ToolDeniedError', 'ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'ENETUNREACH', 'EHOSTUNREACH']
 
 export const labelOf = ({ provider, tool }: { provider: string; tool: string }): string =>
   provider ? `${provider}.${tool}` : 'fetch'
@@ -85,6 +92,24 @@ export function nameCall(message: CallMessage, grant: Grant): CallName {
   return { provider, tool, key, ...(harmless && { harmless }) }
 }
 
+/** By number, in the order the program made them. Only a run that `continues` holds calls that wait for no decision. */
+export function readCalls(records: StoredRecord[], continues: boolean): Map<number, StoredCall> {
+  const calls = new Map<number, StoredCall>()
+  for (const record of records.filter((each) => 'call' in each)) {
+    const call = calls.get(record.call)
+    if (record.type === 'call') calls.set(record.call, { number: record.call })
+    else if (!call || call.reply) continue
+    else if (record.type === 'key') {
+      const { type, call: _, ...name } = record
+      call.name = name
+    } else if (record.type === 'waits') call.waits = true
+    else if (record.type !== 'reply') call.started = record.type === 'started'
+    else if (record.form !== 'held') call.reply = record
+    else Object.assign(call, { held: true, waits: call.waits ?? !continues })
+  }
+  return calls
+}
+
 /** A call that failed in a way that may still have had its effect counts as unknown. */
 export function statusAfter(reply: Reply, harmless: boolean | undefined): 'done' | 'failed' | 'unknown' {
   const error = errorOf(reply)
@@ -92,7 +117,7 @@ export function statusAfter(reply: Reply, harmless: boolean | undefined): 'done'
   if (error.name === OUTCOME_UNKNOWN) return 'unknown'
   // It is not the tool that failed, but the carrying of its answer.
   const cutOff = reply.form === 'thrown' && !harmless
-  return cutOff && !NEVER_SENT.includes(error.name) && !NEVER_SENT.includes(error.code) ? 'unknown' : 'failed'
+  return cutOff && !NEVER_SENT.includes(error.name) && !NEVER_SENT.includes(String(error.code)) ? 'unknown' : 'failed'
 }
 
 export const statusOf = ({ reply, started, name }: StoredCall): InspectedCall['status'] =>
@@ -107,11 +132,8 @@ export function unknownReply(run: { runId: string; grant: Grant }, message: Call
   const error = `${what} was started, but ${why}. It may have had its effect, and was not made again.`
   const event = { runId, callId, provider, tool, needsApproval: false, durationMs: 0, error }
   if (kind === 'tool') notify(grant.layers, 'onToolCall', { ...event, args: argsOf(message, grant.request.guest) })
-  return (kind === 'tool' ? failedReply : thrownReply)({
-    name: OUTCOME_UNKNOWN,
-    message: error,
-    callId: origin ?? callId,
-  })
+  const failure = { name: OUTCOME_UNKNOWN, message: error, callId: origin ?? callId }
+  return kind === 'tool' ? failedReply(failure) : thrownReply(failure)
 }
 
 /** A dispatch may have answered outside its envelope, which gives nothing. */

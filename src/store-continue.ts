@@ -1,13 +1,10 @@
 // `continues`: a new program is given the answers of a run that has ended, so that it repeats none of that run's calls.
-import { deny, judgeCall, type StoredDecision } from './call-approval.ts'
 import { thrownReply } from './call-payload.ts'
-import type { CallHooks } from './call-router.ts'
 import { callIdOf } from './journal-format.ts'
 import type { Program } from './run-program.ts'
 import type { CallMessage, TurnMessage } from './shared-protocol.ts'
-import { argsOf, isGranted, labelOf, statusOf, unknownReply } from './store-calls.ts'
+import { isGranted, labelOf, type StoredCall, statusOf, unknownReply } from './store-calls.ts'
 import type { CallName, InheritedRecord } from './store-format.ts'
-import type { StoredCall } from './store-load.ts'
 import type { RunContext } from './store-run.ts'
 
 const FETCH_ABORTED = { name: 'AbortError', message: 'The fetch was aborted.', code: 'ABORT_ERR' }
@@ -23,34 +20,31 @@ const retryReason = (label: string): string =>
 /** Hands out each inherited call once, to a call with the same key. */
 function createMatcher(inherited: InheritedRecord[]) {
   const byKey = new Map<string, InheritedRecord[]>()
-  /** By tool: how many calls that may have had an effect are still unmatched. */
-  const unmatched = new Map<string, number>()
+  /** By tool: the calls that may have had an effect, and are still unmatched. */
+  const unmatched = new Map<string, Set<InheritedRecord>>()
   /** A match does not settle these, since a program that retries would make the call after all. */
   const unknown = new Set(inherited.filter(({ status }) => status === 'unknown').map(({ key }) => key))
-
-  function count(record: InheritedRecord | undefined, change: number): void {
-    if (!record || !mayHaveRun(record) || record.harmless) return
-    unmatched.set(labelOf(record), (unmatched.get(labelOf(record)) ?? 0) + change)
-  }
+  const hasUnmatched = (name: CallName): boolean => Boolean(unmatched.get(labelOf(name))?.size)
 
   // Failures come last, or a call that worked at its second try would be made again in place of the first.
   for (const record of [...inherited.filter(mayHaveRun), ...inherited.filter((each) => !mayHaveRun(each))]) {
     if (!byKey.get(record.key)?.push(record)) byKey.set(record.key, [record])
-    count(record, 1)
+    const label = labelOf(record)
+    if (mayHaveRun(record) && !record.harmless) unmatched.set(label, (unmatched.get(label) ?? new Set()).add(record))
   }
 
   return {
     take({ key }: CallName): InheritedRecord | undefined {
       const record = byKey.get(key)?.shift()
-      count(record, -1)
+      if (record) unmatched.get(labelOf(record))?.delete(record)
       return record
     },
-    hasUnmatched: (name: CallName): boolean => Boolean(unmatched.get(labelOf(name))),
+    hasUnmatched,
     /** Why a call that got no earlier answer may be a repeat, if it may. `match` is the failed call that it retries. */
     doubt(name: CallName, match?: InheritedRecord): string | undefined {
       if (name.harmless) return undefined
       if (unknown.has(name.key)) return retryReason(labelOf(name))
-      return !match && unmatched.get(labelOf(name)) ? repeatReason(labelOf(name)) : undefined
+      return !match && hasUnmatched(name) ? repeatReason(labelOf(name)) : undefined
     },
   }
 }
@@ -77,17 +71,13 @@ export function inheritFrom(runId: string, inherited: InheritedRecord[], calls: 
 }
 
 /** Stands between a program's calls and its turn, which never hears of those that are answered here. */
-export function continueRun(
-  context: RunContext,
-  { turn, reply }: Program,
-  { hold, awaitDecision }: Pick<CallHooks, 'awaitDecision'> & { hold: (number: number) => void },
-) {
-  const { runId, grant, past, inherited } = context
+export function continueRun(context: RunContext, { turn, reply }: Program, hold: (number: number) => void) {
+  const { grant, past, inherited } = context
   const matcher = createMatcher(inherited)
   const known = new Map<number, { name: CallName; match: InheritedRecord | undefined }>()
   /** Possible repeats. Each waits until the program has made every call that could clear it. */
   const deferred = new Map<number, { message: CallMessage; name: CallName }>()
-  const doubted = new Map<number, { message: CallMessage; reason: string }>()
+  const reasons = new Map<number, string>()
 
   /** Must hear of each call in the order the program made them, also of those before a resume. */
   const noteCall = (number: number, name: CallName): void => void known.set(number, { name, match: matcher.take(name) })
@@ -103,10 +93,8 @@ export function continueRun(
     const before = deferred.size
     for (const [number, { message, name }] of deferred) {
       const reason = matcher.doubt(name)
-      if (reason) {
-        if (!all) continue
-        doubted.set(number, { message, reason })
-      }
+      if (reason && !all) continue
+      if (reason) reasons.set(number, reason)
       deferred.delete(number)
       turn.receive({ ...message, spent: turn.deadline.spent() })
     }
@@ -137,18 +125,6 @@ export function continueRun(
       else turn.receive(message)
     },
     releaseAll: (): boolean => release(true),
-    reasonFor: (number: number): string | undefined => doubted.get(number)?.reason,
-    /** A fetch is not put to `approve`, unless it may be a repeat. Rejects with its denial. */
-    async approveFetch(number: number, stored: StoredDecision | undefined): Promise<void> {
-      const { message } = doubted.get(number) ?? {}
-      if (message?.kind !== 'fetch') return
-      const args = argsOf(message, grant.request.guest)
-      const call = { runId, callId: callIdOf(runId, number), provider: '', tool: 'fetch', args, needsApproval: true }
-      const verdict = await judgeCall(grant.layers, call, undefined, stored)
-      if (typeof verdict === 'object') throw verdict.denial
-      if (verdict === 'run') return
-      const reason = grant.cannotWait ?? (await new Promise((refuse) => awaitDecision(number, call, refuse)))
-      throw deny(call, { deny: reason }).denial
-    },
+    reasonFor: (number: number): string | undefined => reasons.get(number),
   }
 }

@@ -116,26 +116,17 @@ function checksum(runId: string, index: number, body: Uint8Array): Buffer {
 }
 
 export function encodeEntry(runId: string, index: number, entry: StoredEntry): Uint8Array {
-  const blobs: Uint8Array[] = []
-  const records = entry.records.map((record) => {
-    const { bytes } = record as Partial<Packet>
-    if (!bytes) return record
-    blobs.push(new Uint8Array(bytes))
-    return { ...record, bytes: bytes.byteLength }
-  })
+  const given = entry.records as (StoredRecord & Partial<Packet>)[]
+  const records = given.map((record) => (record.bytes ? { ...record, bytes: record.bytes.byteLength } : record))
+  const blobs = given.flatMap(({ bytes }) => (bytes ? [new Uint8Array(bytes)] : []))
   const json = Buffer.from(JSON.stringify({ ...entry, records }))
-  // Not from Node's pool, since a store may keep or copy the whole buffer behind it.
-  const stored = Buffer.alloc(blobs.reduce((size, blob) => size + blob.length, JSON_AT + json.length))
+  const stored = Buffer.concat([Buffer.alloc(JSON_AT), json, ...blobs])
   stored.write(MAGIC)
   stored.writeUInt16BE(records.some(({ type }) => type === 'inherited') ? VERSION : 1, MAGIC.length)
   stored.writeUInt32BE(json.length, BODY_AT)
-  let at = JSON_AT
-  for (const part of [json, ...blobs]) {
-    stored.set(part, at)
-    at += part.length
-  }
   stored.set(checksum(runId, index, stored.subarray(BODY_AT)), SUM_AT)
-  return new Uint8Array(stored.buffer)
+  // A copy that is not in Node's pool, since a store may keep or copy the whole buffer behind it.
+  return new Uint8Array(stored)
 }
 
 /** Throws an error that says what is wrong with it. */

@@ -3,32 +3,10 @@ import { errorOf } from './call-payload.ts'
 import { callIdOf, type Mark } from './journal-format.ts'
 import { describeError, type Fault, fault } from './shared-errors.ts'
 import type { CallMessage, ModuleSpec, Reply } from './shared-protocol.ts'
-import { argsOf, type InspectedCall, type InspectedRun, resultOf, statusOf } from './store-calls.ts'
-import {
-  type CallName,
-  decodeEntry,
-  readOutcome,
-  SESSION_PREFIX,
-  type StoredEntry,
-  type StoredRecord,
-} from './store-format.ts'
+import { argsOf, type InspectedRun, readCalls, resultOf, type StoredCall, statusOf } from './store-calls.ts'
+import { decodeEntry, readOutcome, SESSION_PREFIX, type StoredEntry } from './store-format.ts'
 import type { BoundStore } from './store-writer.ts'
-import type { Decision, LogLine } from './types.ts'
-
-export interface StoredCall {
-  number: number
-  name?: CallName
-  /** It has given up its place among the calls in flight. */
-  held?: boolean
-  /** It has waited for a decision. */
-  waits?: boolean
-  /** It may have had its effect. Absent where that was not noted, as before the first suspension of a run with no name. */
-  started?: boolean
-  reply?: Reply
-  /** What the present resume brings for it, which is not stored: a decision, or the reply that `{ result }` gives. */
-  decision?: Decision
-  result?: Reply & { isResponse: boolean }
-}
+import type { LogLine } from './types.ts'
 
 export type StoredRun = ReturnType<typeof readRun>
 
@@ -40,24 +18,6 @@ export function notFound(runId: string): Fault {
 export const replayFailed = (why: string): Fault =>
   fault('REPLAY_FAILED', `The run cannot be resumed: ${why}. Nothing ran, and its journal is untouched.`)
 
-/** By number, in the order the program made them. Only a run that `continues` holds calls that wait for no decision. */
-function readCalls(records: StoredRecord[], continues: boolean): Map<number, StoredCall> {
-  const calls = new Map<number, StoredCall>()
-  for (const record of records.filter((each) => 'call' in each)) {
-    const call = calls.get(record.call)
-    if (record.type === 'call') calls.set(record.call, { number: record.call })
-    else if (!call || call.reply) continue
-    else if (record.type === 'key') {
-      const { type, call: _, ...name } = record
-      call.name = name
-    } else if (record.type === 'waits') call.waits = true
-    else if (record.type !== 'reply') call.started = record.type === 'started'
-    else if (record.form !== 'held') call.reply = record
-    else Object.assign(call, { held: true, waits: call.waits ?? !continues })
-  }
-  return calls
-}
-
 function readRun(runId: string, stored: Uint8Array[]) {
   const all = stored.map((bytes, index) => decodeEntry(runId, index, bytes))
   // A cancel may append an outcome after another, and the first one counts.
@@ -67,6 +27,7 @@ function readRun(runId: string, stored: Uint8Array[]) {
   const program = records.find((record) => record.type === 'program')
   if (!program) throw new Error('its journal holds no program')
   const outcome = records.find((record) => record.type === 'outcome')
+  const modules = records.filter((record) => record.type === 'module')
   const inherited = records.filter((record) => record.type === 'inherited')
   return {
     entryCount: all.length,
@@ -75,9 +36,7 @@ function readRun(runId: string, stored: Uint8Array[]) {
     dropped: entries.find(({ dropped }) => dropped)?.dropped,
     records,
     program,
-    modules: records.flatMap((each): ModuleSpec[] =>
-      each.type === 'module' ? [[each.name, each.kind, each.text]] : [],
-    ),
+    modules: modules.map(({ name, kind, text }): ModuleSpec => [name, kind, text]),
     logs: records.flatMap((each) => (each.type === 'log' ? { level: each.level, text: each.text } : [])),
     calls: readCalls(records, inherited.length > 0),
     inherited,
@@ -109,7 +68,7 @@ function statusOfRun({ outcome, last, calls, dropped }: StoredRun): InspectedRun
 export function describeRun(runId: string, run: StoredRun, messages: Map<number, CallMessage>): InspectedRun {
   const { program, outcome, dropped } = run
 
-  function describeCall(call: StoredCall): InspectedCall {
+  function describeCall(call: StoredCall): InspectedRun['calls'][number] {
     const message = messages.get(call.number)
     const { provider, tool } = call.name ?? message ?? {}
     const status = statusOf(call)

@@ -1,7 +1,6 @@
 // The default store: the sandbox's own memory, which it shares with the journals of the runs under way.
 import type { Budget } from './journal-budget.ts'
 import { HEAD_PREFIX } from './store-format.ts'
-import type { Store } from './types.ts'
 
 const SWEEP_EVERY_MS = 60_000
 /** What a sandbox that keeps no journals has for noting which sessions exist. */
@@ -82,14 +81,10 @@ export function createMemoryStore(budget: Budget) {
 
   const sizeAllowed = (): number => Math.max(room, waitingSize + reserve / 2)
 
-  function makeRoom(): void {
-    while (size > sizeAllowed()) if (!evict(true)) break
-    budget.makeRoom()
-  }
-
-  const store: Store = {
-    read: async (id) => (find(id)?.entries ?? []).map((entry) => entry.slice()),
-    async append(id, at, entry, expiresAt) {
+  budget.shareWith({ size: () => size, evict })
+  return {
+    read: async (id: string) => (find(id)?.entries ?? []).map((entry) => entry.slice()),
+    async append(id: string, at: number, entry: Uint8Array, expiresAt: number) {
       if (Date.now() - sweptAt > SWEEP_EVERY_MS) sweep()
       const list = find(id) ?? { entries: [], size: 0, expiresAt }
       if (list.entries.length !== at) return false
@@ -101,15 +96,11 @@ export function createMemoryStore(budget: Budget) {
       size += entry.length
       if (weightOf(id) > 0) waitingSize += entry.length
       firstExpiry = Math.min(firstExpiry, expiresAt)
-      makeRoom()
+      while (size > sizeAllowed()) if (!evict(true)) break
+      budget.makeRoom()
       return true
     },
-    delete: async (id) => forget(id),
-  }
-
-  budget.shareWith({ size: () => size, evict })
-  return {
-    ...store,
+    delete: async (id: string) => forget(id),
     /** Does what an empty `append` would, without adding an entry. */
     touch(id: string, at: number, expiresAt: number): boolean {
       const list = find(id)

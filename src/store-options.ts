@@ -10,8 +10,6 @@ import { INPUT_NAME, isAttachment } from './shared-specifier.ts'
 import { type ProgramRecord, SESSION_PREFIX } from './store-format.ts'
 import type { ExecuteRequest, ResumeRequest, RunOptions, Sandbox, SandboxOptions } from './types.ts'
 
-export { LARGEST_PAYLOAD } from './options-read.ts'
-
 const KEEP_FOR_MS = 7 * 24 * 60 * 60 * 1000
 
 /** `memoryLimitOf` is for a code tool: the limit that a session's first program fixed, if the sandbox knows it. */
@@ -23,6 +21,8 @@ export interface Grant extends core.Grant {
   /** The name that `execute` was given. A resume has none. */
   runId: string | undefined
   continues: string | undefined
+  /** Whether the run began with either, and so stores the names of its calls. */
+  keyed: true | undefined
   /** By `callId`. Only a resume has them. */
   decisions?: Map<string, GivenDecision>
 }
@@ -38,16 +38,12 @@ const RUN_ID: Rules[string] = [
   (value) => isName(value) && !value.startsWith(SESSION_PREFIX),
   `a name of 1 to 200 characters that does not start with '${SESSION_PREFIX}'`,
 ]
+const STORE: Rules[string] = [
+  (value) => isRecord(value) && ['read', 'append', 'delete'].every((name) => typeof Object(value)[name] === 'function'),
+  'a store, with read, append and delete functions',
+]
 const RULES: typeof core.CORE_RULES = {
-  sandbox: {
-    ...core.CORE_RULES.sandbox,
-    ...RUN_RULES,
-    store: [
-      (value) =>
-        isRecord(value) && ['read', 'append', 'delete'].every((name) => typeof Reflect.get(value, name) === 'function'),
-      'a store, with read, append and delete functions',
-    ],
-  },
+  sandbox: { ...core.CORE_RULES.sandbox, ...RUN_RULES, store: STORE },
   execute: { ...core.CORE_RULES.execute, ...SESSION_RULES, ...RUN_RULES, runId: RUN_ID, continues: RUN_ID },
 }
 
@@ -73,7 +69,7 @@ export function readExecuteRequest(settings: Settings, asked: ExecuteRequest): G
   if (runId && request.guest.retainHandles)
     throw invalid('A named run cannot retain a handler, which no store can hold. Drop runId or retainHandles.')
   if (runId && grant.journalLimit === 0) throw invalid('A named run needs a journal, so its journalLimit cannot be 0.')
-  return Object.assign(grant, { session, keepFor, runId, continues })
+  return Object.assign(grant, { session, keepFor, runId, continues, keyed: Boolean(runId || continues) || undefined })
 }
 
 export function readRunId(runId: string, method: string): string {
@@ -110,16 +106,14 @@ export function readResumeRequest(settings: Settings, asked: ResumeRequest): { r
 
 /** What a journal keeps of a grant: all that is data, but for the modules, which it keeps once they are loaded. */
 export function programRecordOf(grant: Grant): ProgramRecord {
-  const { request, grace, countHostWaits, journalLimit, session } = grant
+  const { request, grace, countHostWaits, journalLimit, session, keyed } = grant
   const { code, guest, timeout, memoryLimit } = request
   // JSON has no Infinity.
   const wallTimeout = Math.min(grant.wallTimeout, Number.MAX_SAFE_INTEGER)
   const keepFor = Math.min(grant.keepFor, Number.MAX_SAFE_INTEGER)
   const limits = { timeout, grace, countHostWaits, wallTimeout, memoryLimit, journalLimit, keepFor }
-  return { type: 'program', text: code, guest, limits, session, keyed: isKeyed(grant) || undefined }
+  return { type: 'program', text: code, guest, limits, session, keyed }
 }
-
-export const isKeyed = ({ runId, continues }: Grant): boolean => Boolean(runId || continues)
 
 const inputIn = (modules: ModuleSpec[]): unknown[] =>
   modules.flatMap(([name, , text]) => (name === INPUT_NAME ? [parseForDispatch(text)] : []))
@@ -139,7 +133,7 @@ export const requestOf = ({ text: code, guest, limits }: ProgramRecord, modules:
 })
 
 export function resumedGrant(grant: Grant, program: ProgramRecord, loaded: ModuleSpec[]): Grant {
-  const { guest, limits, session } = program
+  const { guest, limits, session, keyed } = program
   const { memoryLimit: _, ...bounds } = limits
   const names = new Set(loaded.map(([name]) => name))
   const modules = [...loaded, ...grant.modules.filter((spec) => !names.has(spec[0]) && !isAttachment(spec))]
@@ -151,7 +145,7 @@ export function resumedGrant(grant: Grant, program: ProgramRecord, loaded: Modul
   }
   const { wallTimeout = bounds.wallTimeout, keepFor = bounds.keepFor } = grant.layers.at(-1) as RunOptions
   const request = requestOf(program, modules)
-  return { ...grant, ...bounds, session, wallTimeout, keepFor, request, modules, providers }
+  return { ...grant, ...bounds, session, keyed, wallTimeout, keepFor, request, modules, providers }
 }
 
 /** Lets a code tool learn its sandbox's defaults. By the sandbox's functions and not the object, so that a wrapper which keeps any one of them is known too. */

@@ -27,17 +27,15 @@ export const capacityFor = (memoryLimit: number): number => memoryLimit + Math.m
 export type RebuildFailure = { why: string; losesSession: boolean }
 
 interface RebuildEvents {
-  onRebuilt: (warning: string | undefined) => void
+  onRebuilt: (warnings: string[]) => void
   onFailed: (failure: RebuildFailure) => void
   onRefused: (fault: Fault) => void
   onLoss: (death: Death) => void
   onRepeated?: (message: CallMessage, step: number) => void
 }
 
-function changedWarning(numbers: number[]): string | undefined {
-  if (numbers.length === 0) return undefined
-  return `This session's variables were rebuilt, and earlier program ${listNames(numbers, STEPS_SHOWN)} ended otherwise than it first did, as can happen on another version of Node. Its calls stand and no new one was made, but check the variables that it sets.`
-}
+const changedWarning = (numbers: number[]): string =>
+  `This session's variables were rebuilt, and earlier program ${listNames(numbers, STEPS_SHOWN)} ended otherwise than it first did, as can happen on another version of Node. Its calls stand and no new one was made, but check the variables that it sets.`
 
 /** Ends in one of the events, unless it is stopped first. `place` says how to wait for an isolate. */
 export function rebuild(
@@ -76,7 +74,7 @@ export function rebuild(
       // A step that now throws, as for a method that this Node lacks, has not diverged but only stopped sooner.
       else if (callsLeft() > 0 && !fault) fail('returned without repeating its calls', true)
       else if (index + 1 < steps.length) replay(index + 1)
-      else onRebuilt(changedWarning([...changed]))
+      else onRebuilt(changed.size > 0 ? [changedWarning([...changed])] : [])
     }
 
     execution.driveWith({

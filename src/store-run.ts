@@ -1,6 +1,6 @@
 // A run that may be stored. Its calls can wait for a decision, and once the program can do nothing else it is suspended.
 // If it is named or resumed it holds a lease, and each call is noted in the store before it starts and when it ends.
-import type { StoredDecision } from './call-approval.ts'
+import { deny, judgeCall, type StoredDecision } from './call-approval.ts'
 import { callIdOf } from './journal-format.ts'
 import type { Execution } from './pool-execution.ts'
 import { type Bounds, createDeadline } from './run-deadline.ts'
@@ -11,23 +11,26 @@ import { flatten, TELLS } from './shared-bridge.ts'
 import { type Fault, fault, invalid } from './shared-errors.ts'
 import { MAX_IN_FLIGHT } from './shared-limits.ts'
 import type { CallMessage, TurnMessage } from './shared-protocol.ts'
-import { labelOf, listNames, nameCall, unknownReply } from './store-calls.ts'
+import { argsOf, labelOf, listNames, nameCall, unknownReply } from './store-calls.ts'
 import { continueRun } from './store-continue.ts'
 import type { InheritedRecord, StoredRecord } from './store-format.ts'
 import { replayFailed, type StoredRun } from './store-load.ts'
 import type { MemoryStore } from './store-memory.ts'
-import { type Grant, isKeyed, programRecordOf, type Settings } from './store-options.ts'
+import { type Grant, programRecordOf, type Settings } from './store-options.ts'
 import { createSaver } from './store-save.ts'
-import type { ExecuteResult, Store, ToolCall } from './types.ts'
+import type { BoundStore } from './store-writer.ts'
+import type { ExecuteResult, ToolCall } from './types.ts'
 
 const MADE_SHOWN = 20
 const WAITING_SHOWN = 5
 
+type Refuse = (reason: string) => void
+
 /** What a sandbox lends to its stored runs and sessions. */
 export interface Facilities extends ReturnType<typeof openCore> {
   settings: Settings
-  store: Store
-  /** The same store, if the caller gave none. */
+  storeUntil: (wallEnd: number) => BoundStore
+  /** That store, if the caller gave none. */
   memoryStore: MemoryStore | undefined
 }
 
@@ -56,7 +59,6 @@ export const takesLease = ({ past, grant }: RunContext): boolean => Boolean(past
 export function createRun(facilities: Facilities, context: RunContext, { execution, totals, conclude }: Owner) {
   const { runId, grant, past, inherited, onResult } = context
   const leases = takesLease(context)
-  const keyed = past ? past.program.keyed : isKeyed(grant)
   const records = past ? [...past.records, resumeRecord(past, grant)] : [...inherited]
   const journal = facilities.budget.open<StoredRecord>(grant.journalLimit, { records, used: totals?.sizeBytes })
   if (totals?.dropped) journal.drop(totals.dropped)
@@ -66,12 +68,11 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
   /** What the program has sent before the run was live, and the calls that had no answer when it was stored. */
   const early: TurnMessage[] = []
   const reopened = new Map<number, CallMessage>()
-  /** The names of the open calls, and how often each name has been called. */
-  const labels = new Map<number, string>()
+  /** How often each tool has been called. */
   const made = new Map<string, number>()
   /** The calls that no longer count as in flight. Each waits for a decision, waits its turn to run, or runs. */
   const held = new Set<number>()
-  const waiting = new Map<number, { call: ToolCall; refuse: (reason: string) => void }>()
+  const waiting = new Map<number, { call: Omit<ToolCall, 'runId' | 'needsApproval'>; refuse: Refuse }>()
   const awaitingRoom = new Map<number, () => void>()
   const running = new Set<number>()
 
@@ -95,7 +96,7 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
   })
   const { turn, recovery } = program
   const saver = createSaver(facilities, context, journal, program)
-  const continuation = inherited.length > 0 ? continueRun(context, program, { hold, awaitDecision }) : undefined
+  const continuation = inherited.length > 0 ? continueRun(context, program, hold) : undefined
   const deliver = (continuation ?? turn).receive
 
   async function goLive(): Promise<void> {
@@ -133,14 +134,13 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
   }
 
   function receive(message: TurnMessage): void {
-    if (message.type === 'call') labels.set(message.call, labelOf(message))
-    if (message.type === 'call' && keyed) {
+    if (message.type === 'call' && grant.keyed) {
       const name = nameCall(message, grant)
       journal.add({ type: 'key', call: message.call, ...name })
       continuation?.noteCall(message.call, name)
     }
     // So that `inspect` shows it.
-    if (message.type === 'log' && keyed && leases) void saver.flush()
+    if (message.type === 'log' && grant.keyed && leases) void saver.flush()
     pass(message)
   }
 
@@ -168,55 +168,61 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
     recovery.reply(number, { form: 'held', text: '' })
   }
 
-  function awaitDecision(number: number, call: ToolCall, refuse: (reason: string) => void): void {
+  /** Denies these calls if the run has no journal, and says whether it did. */
+  function refuseWithoutJournal(calls: { refuse: Refuse }[]): boolean {
     const why = journal.whyDropped()
-    if (why) {
-      refuse(noJournal(why))
-      return
-    }
-    waiting.set(number, { call, refuse })
+    if (why) for (const { refuse } of calls) refuse(`it cannot wait for approval without a journal, and ${why}.`)
+    return Boolean(why)
+  }
+
+  function awaitDecision(number: number, { callId, provider, tool, args, reason }: ToolCall, refuse: Refuse): void {
+    if (refuseWithoutJournal([{ refuse }])) return
+    waiting.set(number, { call: { callId, provider, tool, args, ...(reason && { reason }) }, refuse })
     if (continuation) journal.add({ type: 'waits', call: number })
     if (held.has(number)) suspendIfStuck()
     else hold(number)
   }
 
-  const pending = () =>
-    [...waiting]
-      .sort(([a], [b]) => a - b)
-      .map(([, { call }]) => {
-        const { callId, provider, tool, args, reason } = call
-        return { callId, provider, tool, args, ...(reason && { reason }) }
-      })
+  const pending = () => [...waiting].sort(([a], [b]) => a - b).map(([, { call }]) => call)
 
   function suspendIfStuck(): void {
     if (waiting.size < turn.openCalls() || !recovery.isIdle() || continuation?.releaseAll() || waiting.size === 0)
       return
     saver.prepareToSuspend()
-    const why = journal.whyDropped()
-    if (why) {
-      for (const { refuse } of [...waiting.values()]) refuse(noJournal(why))
-      return
-    }
+    if (refuseWithoutJournal([...waiting.values()])) return
     const names = listNames([...new Set(pending().map(labelOf))], WAITING_SHOWN)
     const calls = waiting.size === 1 ? '1 call waits' : `${waiting.size} calls wait`
     const message = `The run is suspended: ${calls} for approval (${names}). Do not run the program again.`
     turn.fail(fault('SUSPENDED', message))
   }
 
-  function recordStart(number: number): Promise<void> | undefined {
-    const label = labels.get(number) ?? ''
+  function recordStart(message: CallMessage): Promise<void> | undefined {
+    const label = labelOf(message)
     made.set(label, (made.get(label) ?? 0) + 1)
-    if (held.has(number)) return startHeld(number)
-    return leases ? saver.recordStart(number) : undefined
+    if (held.has(message.call)) return startHeld(message)
+    return leases ? saver.recordStart(message.call) : undefined
   }
 
-  async function startHeld(number: number): Promise<void> {
-    await continuation?.approveFetch(number, storedDecision(number))
+  /** A fetch is not put to `approve`, unless it may be a repeat. Rejects with its denial. */
+  async function approveFetch(message: CallMessage): Promise<void> {
+    const stored = storedDecision(message.call)
+    if (message.kind !== 'fetch' || !stored?.reason) return
+    const args = argsOf(message, grant.request.guest)
+    const callId = callIdOf(runId, message.call)
+    const call = { runId, callId, provider: '', tool: 'fetch', args, needsApproval: true }
+    const verdict = await judgeCall(grant, call, stored)
+    if (typeof verdict === 'object') throw verdict.denial
+    if (verdict === 'run') return
+    throw deny(call, { deny: await new Promise((refuse) => awaitDecision(message.call, call, refuse)) }).denial
+  }
+
+  async function startHeld(message: CallMessage): Promise<void> {
+    await approveFetch(message)
     await new Promise<void>((start) => {
-      awaitingRoom.set(number, start)
+      awaitingRoom.set(message.call, start)
       admitHeld()
     })
-    if (leases) await saver.recordStart(number)
+    if (leases) await saver.recordStart(message.call)
   }
 
   /** No more held calls run at once than a program may have in flight. */
@@ -230,7 +236,7 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
   }
 
   function onReply(number: number): void {
-    for (const calls of [labels, held, waiting, awaitingRoom, running]) calls.delete(number)
+    for (const calls of [held, waiting, awaitingRoom, running]) calls.delete(number)
     admitHeld()
     if (leases) void saver.flush()
   }
@@ -273,8 +279,6 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
   return { ...program, submit, transcript, callsMade }
 }
 
-const noJournal = (why: string): string => `it cannot wait for approval without a journal, and ${why}.`
-
 /** The input that tells the program's runtime of the break. A replay gives it the same one. */
 function resumeRecord({ last }: StoredRun, { outbound }: Grant): StoredRecord {
   const input = flatten(TELLS, 'resume', { stoodStill: Date.now() - last.time, canFetch: outbound.mode !== 'none' })
@@ -294,11 +298,8 @@ export function deferRun(signal: AbortSignal | undefined, bounds: Bounds | undef
   }
 
   function fail(cause: Fault): void {
-    if (typeof state === 'object') {
-      state.fail(cause)
-      return
-    }
-    if (state === 'over') return
+    if (typeof state === 'object') state.fail(cause)
+    if (state !== 'waiting') return
     stopWaiting()
     onFailed(cause)
   }

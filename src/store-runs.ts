@@ -6,14 +6,14 @@ import { notify } from './run-observe.ts'
 import type { Run } from './run-program.ts'
 import { encode } from './shared-codec-encode.ts'
 import { asFault, type ErrorCode, failedResult, fault, invalid } from './shared-errors.ts'
-import { type InspectedRun, labelOf, nameCall, statusOf } from './store-calls.ts'
+import { type InspectedRun, labelOf, nameCall, type StoredCall, statusOf } from './store-calls.ts'
 import { inheritFrom } from './store-continue.ts'
-import { encodeEntry, type InheritedRecord, outcomeRecord } from './store-format.ts'
-import { describeRun, loadRun, notFound, replayFailed, type StoredCall, type StoredRun } from './store-load.ts'
+import { type InheritedRecord, outcomeRecord } from './store-format.ts'
+import { describeRun, loadRun, notFound, replayFailed, type StoredRun } from './store-load.ts'
 import { type Grant, isSameProgram, resumedGrant } from './store-options.ts'
 import { replayCalls, type Step } from './store-replay.ts'
 import { deferRun, type Facilities, type RunContext } from './store-run.ts'
-import { type BoundStore, boundStore, conflict, expiryOf } from './store-writer.ts'
+import { type BoundStore, conflict } from './store-writer.ts'
 import type { ExecuteResult, LogLine } from './types.ts'
 
 /** With these the run is gone, or else its outcome already says that it waits. */
@@ -92,12 +92,12 @@ async function applyDecisions(runId: string, run: StoredRun, { decisions }: Gran
 
 /** `stepsBefore` gives the programs that a session had kept when one of its runs began. */
 export function createStoredRuns(
-  { pool, store: given, memoryStore }: Facilities,
+  { pool, storeUntil, memoryStore }: Facilities,
   open: (context: RunContext) => Run,
   stepsBefore: (session: string, runId: string) => Promise<Step[]>,
 ) {
-  /** This sandbox's own attempts. `cancel` resolves to whether it ended the run. */
-  const underWay = new Set<{ runId: string; cancel: () => Promise<boolean> }>()
+  /** This sandbox's own attempts: each one's `cancel`, which resolves to whether it ended the run, and its id. */
+  const underWay = new Map<() => Promise<boolean>, string>()
 
   async function recoverCalls(runId: string, run: StoredRun): ReturnType<typeof replayCalls> {
     const { session } = run.program
@@ -126,18 +126,17 @@ export function createStoredRuns(
   function attempt(runId: string, asked: Grant, onResult: RunContext['onResult']): Run {
     const grant = { ...asked, askedAt: performance.now() }
     const isResume = grant.decisions !== undefined
-    const store = boundStore(given, grant.askedAt + grant.wallTimeout)
+    const store = storeUntil(grant.askedAt + grant.wallTimeout)
     const stored: RunContext['stored'] = { phase: isResume ? 'stored' : 'absent' }
     const cancels: RunContext['onResult'][] = []
     let warnings: LogLine[] = []
     let loading: Promise<void> | undefined
-    const own = { runId, cancel }
     const run = deferRun(grant.signal, undefined, (cause) => answer(failedResult(cause, [])))
 
     function answer(ending: ExecuteResult): void {
       const outcome = stored.phase === 'stored' ? resumable(ending) : ending
       run.stopWaiting()
-      underWay.delete(own)
+      underWay.delete(cancel)
       for (const tell of cancels) tell(outcome)
       onResult(warnings.length > 0 ? { ...outcome, logs: [...outcome.logs, ...warnings] } : outcome)
     }
@@ -171,7 +170,7 @@ export function createStoredRuns(
 
     async function cancel(): Promise<boolean> {
       await loading
-      if (!underWay.has(own)) return false
+      if (!underWay.has(cancel)) return false
       // Of two cancels, only the first ends it.
       const isFirst = cancels.length === 0
       const answered = new Promise<ExecuteResult>((resolve) => cancels.push(resolve))
@@ -181,7 +180,7 @@ export function createStoredRuns(
     }
 
     function submit(): void {
-      underWay.add(own)
+      underWay.set(cancel, runId)
       loading = load().catch((error) => run.fail(asFault(error, ({ message }) => replayFailed(message))))
     }
 
@@ -189,13 +188,13 @@ export function createStoredRuns(
   }
 
   async function inspect(runId: string): Promise<InspectedRun | undefined> {
-    const run = await loadRun(boundStore(given, Infinity), runId)
+    const run = await loadRun(storeUntil(Infinity), runId)
     return run && describeRun(runId, run, await recoverCalls(runId, run))
   }
 
   /** Appends the run's outcome. Whoever has the run finds its next append refused, and no call starts without one. */
   async function cancelStored(runId: string): Promise<boolean> {
-    const store = boundStore(given, Infinity)
+    const store = storeUntil(Infinity)
     const writer = crypto.randomUUID()
     for (let places = 1, tried = 0; ; places = Math.min(4 * places, MOST_PLACES)) {
       const run = await loadRun(store, runId)
@@ -206,15 +205,14 @@ export function createStoredRuns(
       const outcome = { ...failedResult(CANCELLED, run.logs), ...(session && { state: 'rolled-back' as const }) }
       const entry = { time: Date.now(), lease: 0, writer, mark: run.last.mark, records: [outcomeRecord(outcome)] }
       // The furthest first, so that as a rule only one lands. The first outcome in a run is the one that counts.
-      const appends = Array.from({ length: places }, (_, index) => run.entryCount + places - 1 - index).map((at) =>
-        store.append(runId, at, encodeEntry(runId, at, entry), expiryOf(entry, limits.keepFor)),
-      )
+      const positions = Array.from({ length: places }, (_, index) => run.entryCount + places - 1 - index)
+      const appends = positions.map((at) => store.append(runId, at, entry, limits.keepFor))
       if ((await Promise.all(appends)).includes(true)) memoryStore?.evictable(runId)
     }
   }
 
   async function cancel(runId: string): Promise<boolean> {
-    const ended = await Promise.all([...underWay].map((each) => each.runId === runId && each.cancel()))
+    const ended = await Promise.all([...underWay].map(([cancelOwn, id]) => id === runId && cancelOwn()))
     return (await cancelStored(runId)) || ended.includes(true)
   }
 

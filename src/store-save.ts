@@ -8,7 +8,7 @@ import { outcomeRecord, type StoredRecord } from './store-format.ts'
 import { loadRun } from './store-load.ts'
 import { programRecordOf } from './store-options.ts'
 import type { Facilities, RunContext } from './store-run.ts'
-import { type Batch, boundStore, briefly, createWriter } from './store-writer.ts'
+import { type Batch, briefly, createWriter } from './store-writer.ts'
 import type { ExecuteResult } from './types.ts'
 
 /** These say nothing of the program, so the run can be resumed again. */
@@ -17,12 +17,12 @@ const INTERRUPTIONS: (ErrorCode | undefined)[] = ['STORE_FAILED', 'CLOSED', 'ENG
 const DELETED = fault('RUN_NOT_FOUND', 'The run was deleted from its store, or expired, while it was under way.')
 
 export function createSaver(
-  { budget, memoryStore, store: given }: Facilities,
+  { budget, memoryStore, storeUntil }: Facilities,
   { runId, grant, past, stored }: RunContext,
   journal: Journal<StoredRecord>,
   { turn, recovery }: Program,
 ) {
-  const store = boundStore(given, (grant.askedAt ?? performance.now()) + grant.wallTimeout)
+  const store = storeUntil((grant.askedAt ?? performance.now()) + grant.wallTimeout)
   const writer = createWriter(store, runId, grant.keepFor, past?.entryCount ?? 0, nextBatch)
   /** Calls whose start is being noted. */
   const unstarted = new Set<number>()

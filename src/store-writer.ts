@@ -1,7 +1,7 @@
 // How runs and sessions use their store: with time bounds, retries and a lease. Every append names the place it expects
 // to take, so of two writers only one goes on; the lease in each entry only tells others not to try.
 import { setTimeout as sleep } from 'node:timers/promises'
-import { asFault, describeError, type Fault, fault } from './shared-errors.ts'
+import { asFault, describeError, type ErrorInfo, type Fault, fault } from './shared-errors.ts'
 import { MAX_DELAY } from './shared-limits.ts'
 import { encodeEntry, type StoredEntry } from './store-format.ts'
 import type { Store } from './types.ts'
@@ -29,27 +29,27 @@ export type Batch = Pick<StoredEntry, 'records' | 'mark' | 'dropped'>
 export type BoundStore = ReturnType<typeof boundStore>
 
 const storeFailed = (what: string): Fault => fault('STORE_FAILED', `The store ${what}.`)
+const failedIn = (name: string, { message, code }: ErrorInfo) => storeFailed(`failed in ${name} (${message || code})`)
 const wrongType = (name: string): Fault => storeFailed(`answered ${name} with a value of the wrong type`)
 
-export interface Retrying {
-  /** An entry that landed counts only if no other has followed it. */
-  mustBeLast?: boolean
-  isGivenUp?: () => boolean
-}
-
-/** The same store, whose every throw, hang or wrong answer is a fault. `wallEnd` is on `performance`'s clock. */
-export function boundStore(store: Store, wallEnd: number) {
+/**
+ * The same store, whose every throw, hang or wrong answer is a fault. `wallEnd` is on `performance`'s clock. While a
+ * read is under way, `reads` holds a function that fails it.
+ */
+export function boundStore(store: Store, wallEnd: number, reads: Set<(error: unknown) => void>) {
   function attempt<Answer>(name: string, timeout: number, act: () => Promise<Answer>): Promise<Answer> {
     const bound = Math.round(Math.min(timeout, Math.max(wallEnd - performance.now(), BRIEFLY_MS)))
+    const when = bound < Math.floor(timeout) ? 'before the wallTimeout' : `within ${bound} ms`
+    let timer: NodeJS.Timeout
+    let fail: (error: unknown) => void
     return new Promise<Answer>((resolve, reject) => {
-      const refuse = (what: string): void => reject(storeFailed(what))
-      const when = bound < Math.floor(timeout) ? 'before the wallTimeout' : `within ${bound} ms`
-      const timer = setTimeout(refuse, bound, `did not answer ${name} ${when}`)
-      void (async () => act())()
-        .then(resolve, (error) =>
-          refuse(`failed in ${name} (${describeError(error).message || describeError(error).code})`),
-        )
-        .finally(() => clearTimeout(timer))
+      timer = setTimeout(reject, bound, storeFailed(`did not answer ${name} ${when}`))
+      fail = (error) => reject(failedIn(name, describeError(error)))
+      if (name === 'read') reads.add(fail)
+      void (async () => act())().then(resolve, fail)
+    }).finally(() => {
+      clearTimeout(timer)
+      reads.delete(fail)
     })
   }
 
@@ -61,20 +61,23 @@ export function boundStore(store: Store, wallEnd: number) {
   }
 
   /** Retries until the deadline, for at most the length of a lease. */
-  async function append(id: string, at: number, entry: Uint8Array, expiresAt: number, options: Retrying = {}) {
-    const timeout = WRITE_TIMEOUT_MS + entry.length / BYTES_PER_MS
+  async function append(id: string, at: number, entry: StoredEntry, keepFor: number, isGivenUp?: () => boolean) {
+    const bytes = encodeEntry(id, at, entry)
+    const expiresAt = Math.min(Math.max(Math.ceil(entry.time + keepFor), entry.lease), END_OF_TIME)
+    const timeout = WRITE_TIMEOUT_MS + bytes.length / BYTES_PER_MS
     let giveUpAt: number | undefined
     let answer: unknown
     for (let pause = FIRST_RETRY_MS; ; pause = Math.min(2 * pause, RETRY_EVERY_MS)) {
       try {
-        answer = await attempt('append', timeout, () => store.append(id, at, entry, expiresAt))
+        answer = await attempt('append', timeout, () => store.append(id, at, bytes, expiresAt))
         if (answer !== false || giveUpAt === undefined) break
-        // The place may have been taken by an earlier try, of which only the answer was lost.
+        // The place may have been taken by an earlier try, of which only the answer was lost. A lease counts only
+        // if no other entry has followed it.
         const [found, next] = (await read(id)).slice(at)
-        return found !== undefined && Buffer.compare(found, entry) === 0 && !(next && options.mustBeLast)
+        return found !== undefined && Buffer.compare(found, bytes) === 0 && !(next && entry.lease > 0)
       } catch (error) {
         giveUpAt ??= Math.min(wallEnd, performance.now() + LEASE)
-        if (performance.now() + 2 * pause > giveUpAt || options.isGivenUp?.()) throw error
+        if (performance.now() + 2 * pause > giveUpAt || isGivenUp?.()) throw error
         await sleep(pause)
       }
     }
@@ -85,27 +88,8 @@ export function boundStore(store: Store, wallEnd: number) {
   return { read, append, delete: (id: string) => attempt('delete', WRITE_TIMEOUT_MS, () => store.delete(id)) }
 }
 
-/** The same store, and a function that fails the reads under way, so that closing a sandbox need not wait for them. */
-export function withReadsInterruptible(store: Store): [Store, interrupt: () => void] {
-  const reading = new Set<(error: Error) => void>()
-  const read: Store['read'] = (id) =>
-    new Promise((resolve, reject) => {
-      reading.add(reject)
-      void (async () => store.read(id))()
-        .then(resolve, reject)
-        .finally(() => reading.delete(reject))
-    })
-  function interrupt(): void {
-    for (const reject of reading) reject(new Error('the sandbox was closed'))
-  }
-  return [{ read, append: (...args) => store.append(...args), delete: (id) => store.delete(id) }, interrupt]
-}
-
 export const conflict = (): Fault =>
   fault('CONFLICT', 'The run is under way or being resumed elsewhere. Resume it again later to learn its outcome.')
-
-export const expiryOf = ({ time, lease }: Pick<StoredEntry, 'time' | 'lease'>, keepFor: number): number =>
-  Math.min(Math.max(Math.ceil(time + keepFor), lease), END_OF_TIME)
 
 export async function briefly(work: Promise<unknown>): Promise<void> {
   const timer = new AbortController()
@@ -121,20 +105,16 @@ export function createWriter(store: BoundStore, id: string, keepFor: number, fir
   let retries = true
   let tail: Promise<void> = Promise.resolve()
   let queued: Promise<void> | undefined
-  /** An append that failed may have landed all the same. */
-  let doubtful: Uint8Array | undefined
-  let unstored: Batch['records'] = []
+  /** An append that failed may have landed all the same. If it has not, the next one takes its records. */
+  let doubtful: StoredEntry | undefined
   let renewal: NodeJS.Timeout | undefined
 
   async function append(batch: Batch, leased: boolean): Promise<void> {
     const time = Date.now()
-    unstored = unstored.concat(batch.records)
-    const lease = leased ? time + LEASE : 0
-    const expiresAt = expiryOf({ time, lease }, keepFor)
+    const records = [...(doubtful?.records ?? []), ...batch.records]
+    doubtful = { ...batch, records, time, lease: leased ? time + LEASE : 0, writer }
     try {
-      doubtful = encodeEntry(id, at, { ...batch, records: unstored, time, lease, writer })
-      const retrying = { mustBeLast: leased, isGivenUp: () => !retries }
-      if (!(await store.append(id, at, doubtful, expiresAt, retrying))) throw conflict()
+      if (!(await store.append(id, at, doubtful, keepFor, () => !retries))) throw conflict()
     } catch (error) {
       throw asFault(error, ({ message }) => storeFailed(`could not be given the journal (${message})`))
     }
@@ -151,14 +131,14 @@ export function createWriter(store: BoundStore, id: string, keepFor: number, fir
   function landed(): void {
     at++
     doubtful = undefined
-    unstored = []
   }
 
   /** Returns whether the run is still this writer's, with a lease to give up. */
   async function settleDoubt(): Promise<boolean> {
     if (doubtful) {
       const entries = await store.read(id)
-      if (entries.length === at + 1 && Buffer.compare(entries[at] as Uint8Array, doubtful) === 0) landed()
+      const found = entries.length === at + 1 && entries[at]
+      if (found && Buffer.compare(found, encodeEntry(id, at, doubtful)) === 0) landed()
       else if (entries.length !== at) return false
     }
     return at > first
@@ -167,10 +147,9 @@ export function createWriter(store: BoundStore, id: string, keepFor: number, fir
   async function release({ records, ...rest }: Batch): Promise<void> {
     close({ retry: false })
     await tail.catch(() => {})
-    const unsent = [...records]
     for (const end = Date.now() + LEASE; Date.now() < end; await sleep(RETRY_EVERY_MS, undefined, { ref: false })) {
       try {
-        if (await settleDoubt()) await append({ ...rest, records: unsent.splice(0) }, false)
+        if (await settleDoubt()) await append({ ...rest, records: records.splice(0) }, false)
         return
       } catch {
         // The store may be back in a moment. If it is not, the lease lapses by itself.
