@@ -182,29 +182,19 @@ function valuesIn(node: AnyNode, source: string): MaybeNode[] {
     if (test?.type === 'LogicalExpression') return [...tested(test.left), ...tested(test.right)]
     return test?.type === 'CallExpression' ? [test] : []
   }
-  switch (node.type) {
-    case 'MemberExpression':
-      return CHAINS.test(memberName(node)) || memberName(node) === 'constructor' ? [] : [node.object]
-    case 'ForOfStatement':
-    case 'ForInStatement':
-      return [node.right]
-    case 'SpreadElement':
-      return [node.argument]
-    case 'VariableDeclarator':
-      return node.id.type.endsWith('Pattern') ? [node.init] : []
-    case 'AssignmentExpression':
-      return node.left.type.endsWith('Pattern') || node.operator === '+=' ? [node.right] : []
-    case 'TemplateLiteral':
-      return source[node.start - 1]?.match(/[\w$)]/) ? [] : node.expressions
-    case 'BinaryExpression':
-      return /^(?:[-+*/%]|[<>]=?)$/.test(node.operator) ? [node.left, node.right] : []
-    case 'UnaryExpression':
-      return node.operator === '!' ? tested(node.argument) : []
-    case 'CallExpression':
-      return READS_ARGUMENT.test(source.slice(node.callee.start, node.callee.end)) ? [node.arguments[0]] : []
-    default:
-      return 'test' in node && node.type !== 'SwitchCase' ? tested(node.test) : []
-  }
+  if (node.type === 'MemberExpression')
+    return CHAINS.test(memberName(node)) || memberName(node) === 'constructor' ? [] : [node.object]
+  if (node.type === 'ForOfStatement' || node.type === 'ForInStatement') return [node.right]
+  if (node.type === 'SpreadElement') return [node.argument]
+  if (node.type === 'VariableDeclarator') return node.id.type.endsWith('Pattern') ? [node.init] : []
+  if (node.type === 'AssignmentExpression')
+    return node.left.type.endsWith('Pattern') || node.operator === '+=' ? [node.right] : []
+  if (node.type === 'TemplateLiteral') return source[node.start - 1]?.match(/[\w$)]/) ? [] : node.expressions
+  if (node.type === 'BinaryExpression') return /^(?:[-+*/%]|[<>]=?)$/.test(node.operator) ? [node.left, node.right] : []
+  if (node.type === 'UnaryExpression') return node.operator === '!' ? tested(node.argument) : []
+  if (node.type === 'CallExpression')
+    return READS_ARGUMENT.test(source.slice(node.callee.start, node.callee.end)) ? [node.arguments[0]] : []
+  return 'test' in node && node.type !== 'SwitchCase' ? tested(node.test) : []
 }
 
 /** A call such as `list.filter(async ...)`. A method that is awaited, or that the program defines, may allow that. */

@@ -76,10 +76,7 @@ function missingModuleHint(specifier: string, statement: string, providers: Prov
   const imported = statement.split(/\bfrom\b|\brequire\b|\bimport\(/)[0]?.match(/[\w$]+/g) ?? []
   const namesTools = parts.some((part) => isProvider(part) || /^(?:codemode|tools|servers)$/.test(part))
   if (providers.length === 0 || !(namesTools || imported.some(isProvider))) return undefined
-  const tool = imported
-    .slice(1, 4)
-    .map((word) => toolHint(word, providers))
-    .find(Boolean)
+  const [tool] = imported.slice(1, 4).flatMap((word) => toolHint(word, providers) ?? [])
   return `Tools are not imported. ${tool ?? globalsSentence(providers)}`
 }
 
@@ -94,9 +91,8 @@ const OPENING_FENCE = /^[^`]*?(?:^|\n) *`{3,}/
 /** Where the unescaped backticks are. Those of a fence around the program do not count. */
 function backticksIn(text: string): number[] {
   const start = OPENING_FENCE.exec(text)?.[0].length ?? 0
-  return [...text.matchAll(/\\[\s\S]|`/g)].flatMap(({ 0: token, index }) =>
-    token === '`' && index >= start ? index : [],
-  )
+  const tokens = [...text.matchAll(/\\[\s\S]|`/g)]
+  return tokens.flatMap(({ 0: token, index }) => (token === '`' && index >= start ? index : []))
 }
 
 /** Whether the place lies between a backtick that ended a template in mid-sentence and the one that was to match it. */

@@ -95,8 +95,9 @@ function losesTimer(callbacks: string[], source: string, providers: ProviderSpec
 const GLOBAL_MEMBER = /(?:globalThis|\bglobal|\bself)\.([\w$]+)( ?=[^=])?/g
 const EVALUATES = /(?<![\w$.])(?:eval|Function)\(/
 
-/** Whether a function in the source uses the global of this name. It is false for a source that is too deep to read. */
+/** Whether a function in the source uses the global of this name. It is false for a source too long or too deep to read. */
 function usesGlobalInFunction(source: string, name: string): boolean {
+  if (source.length > MAX_ADVISED || !source.includes(name)) return false
   try {
     const { nodes, givenTo } = readTree(source)
     const uses = nodes.filter((node) => node.type === 'Identifier' && node.name === name && !givenTo(node)[0])
@@ -114,18 +115,13 @@ export function renamingWarnings({ source, declares }: Program, earlier: () => P
   const viaGlobal = [...source.matchAll(GLOBAL_MEMBER)].flatMap(([, name, assigns]) =>
     assigns || !added.includes(name as string) ? name : [],
   )
-  const isUsedEarlier = (name: string): boolean =>
-    earlier().some(
-      ({ source }) => source.length <= MAX_ADVISED && source.includes(name) && usesGlobalInFunction(source, name),
-    )
   return [...scope.shadowed, ...added].flatMap((name) => {
     const cause = `The variable ${name} has the name of a global, so`
-    if (added.includes(name) && isUsedEarlier(name))
+    if (added.includes(name) && earlier().some((each) => usesGlobalInFunction(each.source, name)))
       return `${cause} the functions of earlier programs that use ${name} do not see it. Declare them again if they should.`
     if (viaGlobal.includes(name)) return `${cause} globalThis.${name} is not that variable. Use its bare name.`
-    return EVALUATES.test(source)
-      ? `${cause} eval and Function do not see it. Give it another name if they should.`
-      : []
+    if (!EVALUATES.test(source)) return []
+    return `${cause} eval and Function do not see it. Give it another name if they should.`
   })
 }
 

@@ -1,5 +1,5 @@
 // Wraps a program in the source that V8 runs, and caches what is costly to compile.
-import type IsolatedVM from 'isolated-vm'
+import type { ExternalCopy, Isolate, Module, Script, ScriptOrigin } from 'isolated-vm'
 import { IMPORT_CALL, type Program } from './program-body.ts'
 import { createCache } from './shared-cache.ts'
 import type { ModuleSpec, ProviderSpec } from './shared-protocol.ts'
@@ -13,24 +13,18 @@ const MIN_AHEAD_CHARS = 32_768
 /** A run that does not import such modules after all holds at most this much of them for each MB of its limit. */
 const AHEAD_CHARS_PER_MB = 16_384
 
-type Blob = IsolatedVM.ExternalCopy<ArrayBuffer>
+type Blob = ExternalCopy<ArrayBuffer>
+type Compiled = Script & { cachedData?: Blob; cachedDataRejected?: boolean }
 
 const blobs = createCache<string, Blob>(CODE_CACHE_BYTES, (blob) => blob.release())
 
 /** Compiles a script that runs share. What is cached is V8's compiled form, which holds no state of any run. */
-export async function compileCached(
-  isolate: IsolatedVM.Isolate,
-  source: string,
-  origin: IsolatedVM.ScriptOrigin,
-): Promise<IsolatedVM.Script> {
+export async function compileCached(isolate: Isolate, source: string, origin: ScriptOrigin): Promise<Script> {
   if (source.length < MIN_CACHED_CHARS) return isolate.compileScript(source, origin)
   // V8 checks only a source's length against a blob, so the key is the whole of it.
   const cachedData = blobs.get(source)
   const options = cachedData ? { cachedData } : { produceCachedData: true }
-  const script: IsolatedVM.Script & { cachedData?: Blob; cachedDataRejected?: boolean } = await isolate.compileScript(
-    source,
-    { ...origin, ...options },
-  )
+  const script: Compiled = await isolate.compileScript(source, { ...origin, ...options })
   if (script.cachedDataRejected) blobs.delete(source)
   else if (script.cachedData) blobs.set(source, script.cachedData, source.length + script.cachedData.copy().byteLength)
   return script
@@ -47,12 +41,12 @@ export const isAmong = (modules: ModuleText[], { name, source }: ModuleText): bo
   modules.some((each) => each.name === name && each.source === source)
 
 /** Compiles large ES modules before their run comes, since the addon has no code cache for modules. */
-export function compileAhead(isolate: IsolatedVM.Isolate, memoryLimit: number) {
+export function compileAhead(isolate: Isolate, memoryLimit: number) {
   /** The large modules that this isolate's own run has compiled. */
   const wanted: ModuleText[] = []
   // Held for the whole run, since the addon must not collect a module while the isolate is at work.
-  const prepared: (ModuleText & { module: Promise<IsolatedVM.Module>; taken?: boolean })[] = []
-  const start = async ({ name, text }: ModuleText): Promise<IsolatedVM.Module> =>
+  const prepared: (ModuleText & { module: Promise<Module>; taken?: boolean })[] = []
+  const start = async ({ name, text }: ModuleText): Promise<Module> =>
     isolate.compileModule(text, { filename: `./${name}` })
   const sizeOf = (modules: ModuleText[]): number => modules.reduce((sum, { text }) => sum + text.length, 0)
 
@@ -71,7 +65,7 @@ export function compileAhead(isolate: IsolatedVM.Isolate, memoryLimit: number) {
       prepared.every((each) =>
         specs.some(([name, kind, source]) => kind === 'js' && name === each.name && source === each.source),
       ),
-    compile(module: ModuleText): Promise<IsolatedVM.Module> {
+    compile(module: ModuleText): Promise<Module> {
       if (module.text.length >= MIN_AHEAD_CHARS && sizeOf([...wanted, module]) <= AHEAD_CHARS_PER_MB * memoryLimit)
         wanted.push(module)
       const ready = prepared.find((each) => !each.taken && isAmong([each], module))
@@ -91,29 +85,20 @@ export const entryOrigin = (number: number): { filename: string; lineOffset: num
 export const importCall = (importer: string): string =>
   `function ${IMPORT_CALL}(specifier){return __isolet.import(specifier,${JSON.stringify(importer)})}`
 
+const proxyOf = ({ name, proxySource }: ProviderSpec): string | undefined =>
+  proxySource && `${proxySource}\n;if(typeof ${name}!=="undefined")globalThis.${name}=${name}`
+
 /** `offered` is given in a session: the names that the providers' source declares. */
 function providersSource(providers: ProviderSpec[], offered: string[] | undefined): string {
   // Every namespace exists before any prelude runs, since a prelude may use any of them.
-  const parts = [
-    ...providers.map(
-      ({ name, proxySource }) =>
-        proxySource && `${proxySource}\n;if(typeof ${name}!=="undefined")globalThis.${name}=${name}`,
-    ),
-    ...providers.map(({ prelude }) => prelude),
-  ]
-  const source = parts.filter(Boolean).join('\n;')
+  const source = [...providers.map(proxyOf), ...providers.map(({ prelude }) => prelude)].filter(Boolean).join('\n;')
   if (!source || !offered) return source
   const accessors = offered.map((name) => `get ${name}(){return ${name}},set ${name}($__value){${name}=$__value}`)
   return `await __isolet.setUp(async function(){${source}\n;return{${accessors}}})`
 }
 
 /** The source that actually runs: the program as a function, then the providers' own source, in one scope. */
-export function entrySource(
-  program: Program,
-  providers: ProviderSpec[],
-  mayHandleLate: boolean,
-  offered: string[] | undefined,
-): string {
+export function entrySource(program: Program, providers: ProviderSpec[], mayHandleLate: boolean, offered?: string[]) {
   const extras = [
     providersSource(providers, offered),
     program.callsRequire && '__isolet.provideRequire()',

@@ -127,13 +127,12 @@ async function exportKey(key: Key, extractable: boolean) {
   return { jwk, algorithm, extractable: extractable || key.type === 'public', usages: key.usages }
 }
 
+const importKey = ({ jwk, algorithm, extractable, usages }: StoredKey) =>
+  plainSubtle('importKey', ['jwk', jwk, algorithm, extractable, usages]) as Promise<Key>
+
 async function importKeys(stored: StoredKey[]): Promise<Generated> {
-  const [first, second] = await Promise.all(
-    stored.map(({ jwk, algorithm, extractable, usages }) =>
-      plainSubtle('importKey', ['jwk', jwk, algorithm, extractable, usages]),
-    ),
-  )
-  return second ? { publicKey: first as Key, privateKey: second as Key } : (first as Key)
+  const [first, second] = (await Promise.all(stored.map(importKey))) as [Key, Key?]
+  return second ? { publicKey: first, privateKey: second } : first
 }
 
 /**

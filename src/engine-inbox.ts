@@ -27,9 +27,6 @@ interface Replaying {
   onReplayed: () => void
 }
 
-const recordedOf = (kind: string): string | undefined =>
-  Object.hasOwn(TELLS, kind) ? TELLS[kind as keyof Tells].recorded : undefined
-
 /** `onInput` is called before each input that is not a replayed one. */
 export function createInbox(guest: Guest, trace: Trace, onInput: () => void) {
   const held = new Set<Input>()
@@ -48,12 +45,9 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void) {
   }
 
   function offer(input: Input): void {
-    if (open) {
-      admit(input)
-      return
-    }
-    held.add(input)
-    if (!replaying?.next) return
+    if (open) admit(input)
+    else held.add(input)
+    if (open || !replaying?.next) return
     const key = JSON.stringify(input.entry)
     replaying.offered.set(key, [...(replaying.offered.get(key) ?? []), input])
     if (replaying.queued < BATCH) advance(replaying)
@@ -77,8 +71,9 @@ export function createInbox(guest: Guest, trace: Trace, onInput: () => void) {
 
   /** Returns false if its source has yet to give it again. */
   function redeliver(entry: TraceEntry, { offered }: Replaying): boolean {
-    if (recordedOf(entry[0]) === 'value') {
-      guest.tell(entry[0] as keyof Tells, gather(TELLS, entry))
+    const kind = entry[0] as keyof Tells
+    if (TELLS[kind]?.recorded === 'value') {
+      guest.tell(kind, gather(TELLS, entry))
       return true
     }
     const input = offered.get(JSON.stringify(entry))?.shift()

@@ -30,17 +30,13 @@ export function tellAttachments(guest: Guest, specs: ModuleSpec[]): void {
     else if (name.startsWith(FILE_PREFIX))
       files?.push([name.slice(FILE_PREFIX.length), Buffer.from(text, kind === 'data' ? 'base64' : 'utf8')])
   }
-  if (files) guest.tell('files', { bytes: undefined, ...encode(files, { what: 'The files', limit: Infinity }) })
+  if (!files) return
+  guest.hasFiles = true
+  guest.tell('files', { bytes: undefined, ...encode(files, { what: 'The files', limit: Infinity }) })
 }
 
 /** `recorded` wraps each resolution, so that a replay resolves as the first run did, even with another module map. */
-export function createModules(
-  guest: Guest,
-  inbox: Inbox,
-  first: ModuleSpec[],
-  recorded: Recorded,
-  hasFiles: () => boolean,
-) {
+export function createModules(guest: Guest, inbox: Inbox, first: ModuleSpec[], recorded: Recorded) {
   const { isolate, context } = guest
   let entries = entriesOf(first)
   let allowance = parseAllowance()
@@ -57,7 +53,7 @@ export function createModules(
   const kindOf = (name: string): ModuleKind | undefined => (builtInOf(name) ? 'cjs' : entries.get(name)?.kind)
 
   function resolve(specifier: string, importer: string, requiring: boolean): Resolution {
-    const name = resolveSpecifier(specifier, importer, (candidate) => entries.has(candidate), hasFiles())
+    const name = resolveSpecifier(specifier, importer, (candidate) => entries.has(candidate), guest.hasFiles)
     const kind = name === undefined ? undefined : kindOf(name)
     if (name !== undefined && kind && !(requiring && kind === 'js')) return { name, kind }
     const advice = kind
@@ -117,9 +113,7 @@ export function createModules(
     const kind = kindOf(name)
     if (kind !== 'js') {
       const names = kind === 'cjs' ? await namedExports(name) : ['default']
-      const exports = names.map(
-        (key, index) => `const $${index}=read(${quote(key)});export{$${index} as ${quote(key)}}`,
-      )
+      const exports = names.map((key, at) => `const $${at}=read(${quote(key)});export{$${at} as ${quote(key)}}`)
       const facade = `const read=__isolet.exportReader(${quote(name)},${quote(kind)});${exports.join(';')}`
       return isolate.compileModule(facade, { filename: 'isolet:facade' })
     }

@@ -47,14 +47,13 @@ function compressBrotli(input: Uint8Array): Uint8Array {
   return new Uint8Array(brotliCompressSync(input, { params: { [constants.BROTLI_PARAM_QUALITY]: BROTLI_QUALITY } }))
 }
 
+type WithInfo = { buffer: Buffer; engine: { bytesWritten: number } }
+
 /** Returns the output and the bytes read, or an error's text, or `undefined` if the stream is incomplete. */
 function decompressBrotli(input: Uint8Array): Gives<Asks['brotli-decompress']> {
   try {
     const options = { info: true, maxOutputLength: MAX_BROTLI_SIZE }
-    const { buffer, engine } = zlib().brotliDecompressSync(input, options) as unknown as {
-      buffer: Buffer
-      engine: { bytesWritten: number }
-    }
+    const { buffer, engine } = zlib().brotliDecompressSync(input, options) as unknown as WithInfo
     return [new Uint8Array(buffer), engine.bytesWritten]
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException

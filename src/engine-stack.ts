@@ -17,8 +17,6 @@ export interface Source {
   program: Program
 }
 
-export const positionIn = (code: string, offset: number): Position => positionAt(normalizeText(code), offset)
-
 /** Undefined for a place in our own wrapper or in a provider's source. */
 function mapPosition(code: string, program: Program, position: Position): Position | undefined {
   const offset = offsetAt(program.source, position)

@@ -44,10 +44,8 @@ function trackFootprint(guest: Guest): () => Footprint {
   async function measure(): Promise<void> {
     measuring = true
     const { total_heap_size, externally_allocated_size, malloced_memory } = await isolate.getHeapStatistics()
-    measured = {
-      size: (total_heap_size + externally_allocated_size + malloced_memory) / MB,
-      allocatable: readAllocatable(),
-    }
+    const size = (total_heap_size + externally_allocated_size + malloced_memory) / MB
+    measured = { size, allocatable: readAllocatable() }
     measuring = false
   }
 

@@ -25,13 +25,11 @@ function collectHandles(): void {
 }
 
 export function startInline(memoryLimit: number, events: LinkEvents): Link {
-  let outbox: FromEngine[] = []
+  const outbox: FromEngine[] = []
   let receive: Link['send'] = () => {}
 
   function flush(): void {
-    const messages = outbox
-    outbox = []
-    for (const message of messages) events.onMessage(message)
+    for (const message of outbox.splice(0)) events.onMessage(message)
   }
 
   // The addon calls in from outside Node's callback scope, where a tool's `process.nextTick` would not run.

@@ -17,11 +17,8 @@ const STALL_MS = 500
 const MAX_STALLS = 10
 
 /** What the deaths of its workers say about one run so far. */
-export interface History {
-  deaths: number
-  suspicion: number
-  suspicionAlone: number
-}
+export const openHistory = () => ({ deaths: 0, suspicion: 0, suspicionAlone: 0 })
+type History = ReturnType<typeof openHistory>
 
 /** What a run was doing when its worker died. */
 interface RunAtDeath {
@@ -62,20 +59,14 @@ export function judgeCrash(death: Death, history: History, run: RunAtDeath): Sta
   return history.suspicion >= SUSPECT && suspicion > 0 ? 'suspect' : 'survivor'
 }
 
-interface SuspectsOptions {
-  workers: Workers
-  /** The most workers that may be reserved at once. */
-  size: number
-  place: (job: Job, worker: Worker) => void
-  /** Takes over a suspect that will share a worker after all. */
-  onGiveUp: (job: Job) => void
-}
+type Place = (job: Job, worker: Worker) => void
 
 /**
  * Finds workers of their own for the jobs that may have killed one. Most are innocent and soon done, so they go through
- * one worker in turn, and another is started only when that one is held up.
+ * one worker in turn, and another is started only when that one is held up. `onGiveUp` takes over a suspect that
+ * will share a worker after all.
  */
-export function createSuspects({ workers, size, place, onGiveUp }: SuspectsOptions) {
+export function createSuspects(workers: Workers, size: number, place: Place, onGiveUp: (job: Job) => void) {
   const waiting = new Set<Job>()
   let stall: NodeJS.Timeout | undefined
   let stalls = 0

@@ -1,27 +1,15 @@
 // An execution on the caller's side: its place in the pool, which outlasts any one isolate.
 import type { Link } from './link-types.ts'
-import type { Death, Job, Pool, Standing } from './pool-placement.ts'
+import type { Job, Pool } from './pool-placement.ts'
 import type { Packet } from './shared-codec-format.ts'
-import type { Fault } from './shared-errors.ts'
-import type { Assignment, FromExecution, Reply, RunRequest } from './shared-protocol.ts'
+import type { Assignment, Reply, RunRequest } from './shared-protocol.ts'
 
 /** Whoever hears from the execution just now: its program's run, or an invocation of its handler. */
-export interface Driver {
-  onMessage: (message: FromExecution) => void
-  /** The isolate went with its worker. */
-  onLoss: (death: Death) => void
-}
+export type Driver = Pick<Job, 'onMessage' | 'onLoss'>
 
 export type Program = Omit<Assignment, 'id'>
 
-export interface Start {
-  program: Program
-  standing: Standing
-  /** How long it may wait on a full pool, in ms. */
-  queueTimeout: number
-  onStarted: () => void
-  onRefused: (fault: Fault) => void
-}
+export type Start = Pick<Job, 'standing' | 'queueTimeout' | 'onRefused'> & { program: Program; onStarted: () => void }
 
 export type LastingExecution = ReturnType<typeof createExecution>
 /** What one run needs of it. The rest is for a session, whose isolate has many programs. */

@@ -36,15 +36,13 @@ export interface Job {
   awakeSince: number | undefined
   onPlaced: (send: Link['send']) => void
   onMessage: (message: FromExecution) => void
+  /** The isolate went with its worker. */
   onLoss: (death: Death) => void
   onRefused: (fault: Fault) => void
 }
 
-interface IdleJob {
-  worker: Worker
-  /** Ends the job. Absent once it has been called. */
-  onEvict: (() => void) | undefined
-}
+/** `onEvict` ends the job, and is absent once it has been called. */
+type IdleJob = { worker: Worker; onEvict: (() => void) | undefined }
 
 export interface Engines {
   connect: (events: LinkEvents) => Link
@@ -68,7 +66,7 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
   const idle = new Map<Job, IdleJob>()
   let lastId = 0
   const workers = createWorkers({ connect, size, onMessage, onLoss, onUnavailable: refuseAll, onChange: pump })
-  const suspects = createSuspects({ workers, size, place, onGiveUp: addSurvivor })
+  const suspects = createSuspects(workers, size, place, addSurvivor)
 
   const readyWorkers = (): Worker[] => workers.all.filter(({ state }) => state === 'ready')
   const queued = (): number => queue.size + survivors.size + suspects.waiting.size
@@ -77,6 +75,8 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
     [...idle.values()].filter(({ worker }) => worker.state === state)
   /** Places that are taken or promised, on the workers that take new jobs. */
   const taken = (): number => readyWorkers().reduce((sum, { jobs }) => sum + jobs.size, survivors.size)
+  /** Places left for new jobs, counting those on workers yet to start and those that idle jobs will give up. */
+  const room = (): number => Math.max(0, size * runsPerWorker - taken() + idleOn('ready').length)
 
   function reservedFor(job: Job): Worker | undefined {
     const worker = workerOf(job)
@@ -86,11 +86,6 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
   function sharedWorker(): Worker | undefined {
     const open = readyWorkers().filter(({ jobs }) => jobs.size < runsPerWorker)
     return open.sort((a, b) => Number(isSilent(a)) - Number(isSilent(b)) || a.jobs.size - b.jobs.size)[0]
-  }
-
-  /** Places left for new jobs, counting those on workers yet to start and those that idle jobs will give up. */
-  function room(): number {
-    return Math.max(0, size * runsPerWorker - taken() + idleOn('ready').length)
   }
 
   /** Evicts as many idle jobs as the queue needs places, and any that keep a retiring worker from making way. */

@@ -69,8 +69,8 @@ export function createWorkers(options: WorkersOptions) {
   let lastFailure: { at: number; reason: string } | undefined
   let backOff: NodeJS.Timeout | undefined
   let refusal: Fault | undefined
-  let closing: Promise<void> | undefined
-  let onEmpty = (): void => {}
+  let closing = false
+  let onGone = (): void => {}
 
   const count = (state: Worker['state']): number => workers.filter((worker) => worker.state === state).length
   const active = (): number => count('starting') + count('ready')
@@ -145,10 +145,8 @@ export function createWorkers(options: WorkersOptions) {
     const scarce = cause === 'scarce'
     // Workers started together fail together, and count as one attempt.
     if (!backOff) {
-      const delay = Math.min(
-        FIRST_BACK_OFF_MS * 2 ** failedStarts++,
-        scarce ? SCARCITY_MS.backOff : LONGEST_BACK_OFF_MS,
-      )
+      const longest = scarce ? SCARCITY_MS.backOff : LONGEST_BACK_OFF_MS
+      const delay = Math.min(FIRST_BACK_OFF_MS * 2 ** failedStarts++, longest)
       backOff = setTimeout(() => {
         backOff = undefined
         options.onChange()
@@ -187,7 +185,7 @@ export function createWorkers(options: WorkersOptions) {
           worker.state = 'killed'
           if (started) lastLoss = performance.now()
           options.onLoss(worker, loss)
-          if (closing) onEmpty()
+          if (closing) onGone()
           else if (!started) onFailedStart(loss)
           else if (active() === 0) grow(1)
           options.onChange()
@@ -228,20 +226,14 @@ export function createWorkers(options: WorkersOptions) {
     }
   }
 
-  function close(): Promise<void> {
-    closing ??= new Promise((resolve) => {
-      refusal = closed()
-      clearTimeout(backOff)
-      heartbeat.ref()
-      onEmpty = () => {
-        if (workers.length > 0) return
-        clearInterval(heartbeat)
-        resolve()
-      }
-      for (const worker of workers) kill(worker, 'the sandbox was closed', 'dismissed')
-      onEmpty()
-    })
-    return closing
+  async function close(): Promise<void> {
+    closing = true
+    refusal = closed()
+    clearTimeout(backOff)
+    heartbeat.ref()
+    for (const worker of [...workers]) kill(worker, 'the sandbox was closed', 'dismissed')
+    while (workers.length > 0) await new Promise<void>((resolve) => (onGone = resolve))
+    clearInterval(heartbeat)
   }
 
   return {

@@ -7,6 +7,7 @@ import { keepVariables, type Scope } from './program-variables.ts'
 
 /** Stands in for `import` in `import()`, at the same length, so that no column moves. */
 export const IMPORT_CALL = '$__imp'
+export const redirectImport = (start: number): Edit => ({ start, end: start + 6, text: IMPORT_CALL })
 
 /** The name that a session's program gets for a function that stands alone, which is called and not just declared. */
 export const LONE_FUNCTION = '$__main'
@@ -40,7 +41,7 @@ export function buildProgram(text: string, found: Survey, maps: Anchors[], scope
     throw mistake('The program is empty. Send code that returns a result.', 0)
   const kept = scope && keepVariables(text, found, scope, maps.length > 0)
   const edits: Edit[] = kept?.edits ?? []
-  for (const start of found.dynamicImports) edits.push({ start, end: start + 6, text: IMPORT_CALL })
+  for (const start of found.dynamicImports) edits.push(redirectImport(start))
   const imports: Program['imports'] = []
   const insert = (at: number, inserted: string): number => edits.push({ start: at, end: at, text: inserted })
   // The semicolon keeps the statements on either side apart.

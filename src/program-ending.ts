@@ -83,8 +83,6 @@ export function entryFunction(found: Survey): string | undefined {
   const alone = body.filter((node) => !isInert(node)).length === 1
   const [only, second] = [...unused.values()].filter((each) => alone || !needsArguments(each))
   if (!only || !second) return only?.name
-  throw mistake(
-    `The program declares ${only.name} and ${second.name} but calls neither. End it with a call, such as: return await ${second.name}()`,
-    second.node.start,
-  )
+  const advice = `End it with a call, such as: return await ${second.name}()`
+  throw mistake(`The program declares ${only.name} and ${second.name} but calls neither. ${advice}`, second.node.start)
 }

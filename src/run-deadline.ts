@@ -13,6 +13,13 @@ export interface Bounds {
   askedAt?: number | undefined
 }
 
+function pastWallTimeout(bound: number, started: boolean): Fault {
+  const advice = started
+    ? 'Make fewer or quicker calls per run.'
+    : 'It was waiting for a worker, or behind another program. Try again later.'
+  return fault('TIMEOUT', `Execution timed out at its ${bound} ms wallTimeout, which counts waiting too. ${advice}`)
+}
+
 /** The wall bound runs from now; the counted one waits to be started. Its timer keeps the process alive. */
 export function createDeadline(bounds: Bounds, onExpiry: (fault: Fault) => void) {
   const { timeout, grace, wallTimeout, askedAt = performance.now() } = bounds
@@ -38,17 +45,8 @@ export function createDeadline(bounds: Bounds, onExpiry: (fault: Fault) => void)
   function check(): void {
     if (cleared) return
     const now = performance.now()
-    if (now >= wallEnd) {
-      const advice = started
-        ? 'Make fewer or quicker calls per run.'
-        : 'It was waiting for a worker, or behind another program. Try again later.'
-      onExpiry(
-        fault(
-          'TIMEOUT',
-          `Execution timed out at its ${wallTimeout} ms wallTimeout, which counts waiting too. ${advice}`,
-        ),
-      )
-    } else if (countingSince === undefined) arm(wallEnd)
+    if (now >= wallEnd) onExpiry(pastWallTimeout(wallTimeout, started))
+    else if (countingSince === undefined) arm(wallEnd)
     else if (now >= countedEnd(countingSince)) onExpiry(timedOut(timeout))
     else arm(Math.min(wallEnd, countedEnd(countingSince)))
   }

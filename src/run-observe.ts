@@ -11,6 +11,7 @@ const KNOWN_METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS
 const LONGEST_NAME = 200
 
 type Observer = 'onLog' | 'onToolCall' | 'onHostWaitChanged' | 'onExecutionSettled'
+type EventOf<Name extends Observer> = Parameters<NonNullable<RunOptions[Name]>>[0]
 
 function quietly(work: () => void): void {
   try {
@@ -21,11 +22,7 @@ function quietly(work: () => void): void {
 }
 
 /** Tells the sandbox's observer, then the run's. */
-export function notify<Name extends Observer>(
-  layers: RunOptions[],
-  name: Name,
-  event: Parameters<NonNullable<RunOptions[Name]>>[0],
-): void {
+export function notify<Name extends Observer>(layers: RunOptions[], name: Name, event: EventOf<Name>): void {
   for (const layer of layers)
     quietly(() => {
       const outcome = (layer[name] as ((event: unknown) => unknown) | undefined)?.(event)

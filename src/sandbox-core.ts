@@ -6,14 +6,8 @@ import { createBudget } from './journal-budget.ts'
 import { startInline } from './link-inline.ts'
 import { spawnWorker } from './link-process.ts'
 import { connectorOf } from './link-types.ts'
-import {
-  type Grant,
-  readDrain,
-  readExecuteRequest,
-  readInvokeRequest,
-  readSandboxOptions,
-  type Settings,
-} from './options-read.ts'
+import type { Grant, Settings } from './options-read.ts'
+import { readDrain, readExecuteRequest, readInvokeRequest, readSandboxOptions } from './options-read.ts'
 import { asRefusal, checked } from './options-rules.ts'
 import { createExecution } from './pool-execution.ts'
 import { createPool, type Engines } from './pool-placement.ts'
@@ -45,38 +39,8 @@ function chooseEngines(settings: Settings): Engines {
     return { connect: (events) => spawnWorker(nodePath, memoryLimit, events), ...size, eagerWorkers }
   }
   // One engine, with the room that the whole pool would have had.
-  return {
-    connect: (events) => startInline(memoryLimit, events),
-    workers: 1,
-    eagerWorkers: 1,
-    runsPerWorker: workers * runsPerWorker,
-  }
-}
-
-/** Calls `end` once: when the work has settled, or when the time is up. `limit` brings that forward to so many ms from now. */
-function beginDrain(work: Promise<unknown>[], end: () => Promise<unknown>) {
-  const timers: NodeJS.Timeout[] = []
-  let ended = false
-  let resolve: (ending: Promise<void>) => void
-  const closed = new Promise<void>((given) => {
-    resolve = given
-  })
-
-  function finish(): void {
-    if (ended) return
-    ended = true
-    timers.forEach(clearTimeout)
-    resolve(end().then(() => {}))
-  }
-
-  Promise.allSettled(work).then(finish)
-  return {
-    limit(ms: number): void {
-      if (ms === 0) finish()
-      else if (!ended && ms <= MAX_DELAY) timers.push(setTimeout(finish, ms))
-    },
-    closed,
-  }
+  const alone = { workers: 1, eagerWorkers: 1, runsPerWorker: workers * runsPerWorker }
+  return { connect: (events) => startInline(memoryLimit, events), ...alone }
 }
 
 /** A sandbox, and the parts of it that a layer builds on. `closeLayer` is called as its runs are ended, and awaited. */
@@ -87,7 +51,8 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
   /** Each with the promise of its outcome. */
   const runs = new Map<Run, Promise<ExecuteResult>>()
   const invocations = new Set<Promise<Response>>()
-  let drain: ReturnType<typeof beginDrain> | undefined
+  let phase: 'open' | 'draining' | 'ended' = 'open'
+  let gone: Promise<unknown> | undefined
 
   /** An isolate for one program. `conclude` ends it, or keeps it for the program's handler. */
   function ownIsolate(runId: string, grant: Grant) {
@@ -122,7 +87,7 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
     let refusal: Fault | undefined
     let run: Run | undefined
     try {
-      if (drain) throw closed()
+      if (phase !== 'open') throw closed()
       accepted = read()
       if (accepted.grant.signal?.aborted) throw aborted(accepted.grant.signal)
     } catch (error) {
@@ -149,24 +114,31 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
   }
 
   async function invoke(request: InvokeRequest): Promise<Response> {
-    if (drain) throw toError(closed())
+    if (phase !== 'open') throw toError(closed())
     const response = handles.invoke(checked(() => readInvokeRequest(request)))
     invocations.add(response)
     return response.finally(() => invocations.delete(response))
   }
 
-  function endAll(): Promise<unknown> {
+  function endAll(): void {
+    if (phase === 'ended') return
+    phase = 'ended'
     // A stored run has its outcome only once it has let go of its lease.
-    const gone = Promise.all([pool.close(), closeLayer?.(), ...runs.values()])
+    gone = Promise.all([pool.close(), closeLayer?.(), ...runs.values()])
     for (const run of runs.keys()) run.fail(closed())
     handles.closeAll(closed())
-    return gone
   }
 
-  function close(options?: unknown): Promise<void> {
-    drain ??= beginDrain([...runs.values(), ...invocations], endAll)
-    drain.limit(readDrain(options))
-    return drain.closed
+  /** Ends all once the work under way has settled, or the earliest of the calls' times is up. */
+  async function close(options?: unknown): Promise<void> {
+    const ms = readDrain(options)
+    if (phase === 'open') phase = 'draining'
+    if (ms === 0) endAll()
+    const timer = ms > 0 && ms <= MAX_DELAY ? setTimeout(endAll, ms) : undefined
+    await Promise.allSettled([...runs.values(), ...invocations])
+    clearTimeout(timer)
+    endAll()
+    await gone
   }
 
   const sandbox: Sandbox = {
@@ -174,7 +146,7 @@ export function openCore(settings: Settings, closeLayer?: () => Promise<unknown>
     invoke,
     closeHandles: async (executionId) => handles.close(executionId),
     close,
-    ready: () => (drain ? Promise.reject(toError(closed())) : pool.ready()),
+    ready: () => (phase === 'open' ? pool.ready() : Promise.reject(toError(closed()))),
     stats: () => ({
       workers: pool.workers(),
       running: [...runs.keys()].filter((run) => run.isPlaced()).length + handles.invoking(),

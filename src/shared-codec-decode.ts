@@ -1,13 +1,6 @@
 // Reads a packet back into the value that it was made from.
-import {
-  fromBase64,
-  MAX_DEPTH,
-  MAX_DIGITS,
-  type Packet,
-  type Slices,
-  TAG,
-  tooManyDigits,
-} from './shared-codec-format.ts'
+import type { Packet, Slices } from './shared-codec-format.ts'
+import { fromBase64, MAX_DEPTH, MAX_DIGITS, TAG, tooManyDigits } from './shared-codec-format.ts'
 import { toError } from './shared-errors.ts'
 import {
   apply,
