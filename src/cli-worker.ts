@@ -3,24 +3,10 @@
 import { readFileSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import { parseArgs } from 'node:util'
-import {
-  type ConnectionOptions,
-  connect,
-  credsAuthenticator,
-  type Msg,
-  type NatsConnection,
-} from '@nats-io/transport-node'
+import { connect, credsAuthenticator, type Msg, type NatsConnection } from '@nats-io/transport-node'
 import { createSandbox } from './index.ts'
 import { startProcess } from './link-process.ts'
-import {
-  blameless,
-  type Channel,
-  createChannel,
-  type Fields,
-  packFields,
-  readFields,
-  readOpening,
-} from './nats-channel.ts'
+import { blameless, type Channel, createChannel, packFields, readFields, readOpening } from './nats-channel.ts'
 import { DEFAULT_SUBJECT, isWord, subjectsUnder, VERSION } from './nats-wire.ts'
 
 /** Beats of silence after which a caller counts as gone: long, since its event loop may stall. */
@@ -31,6 +17,7 @@ const UNREACHED_BEATS = 2
 const OFFER_DELAY_MS = 20
 /** In MB. */
 const MEMORY_LIMITS = { least: 8, most: 1024 * 1024 }
+const RECONNECTION = { maxReconnectAttempts: -1, reconnectTimeWait: 500, pingInterval: 5000 }
 /** How long runs get to finish after a signal. Docker waits ten seconds before it kills. */
 const GRACE_MS = 8000
 /** How long the last messages get to leave. */
@@ -59,7 +46,7 @@ function readServer(text: string): URL {
   return url
 }
 
-function readUserInfo({ username, password }: URL): ConnectionOptions {
+function readUserInfo({ username, password }: URL): { user?: string; pass?: string; token?: string } {
   try {
     const [user, pass] = [decodeURIComponent(username), decodeURIComponent(password)]
     return pass ? { user, pass } : user ? { token: user } : {}
@@ -68,7 +55,7 @@ function readUserInfo({ username, password }: URL): ConnectionOptions {
   }
 }
 
-function readCreds(file: string): { options: ConnectionOptions; name: unknown } {
+function readCreds(file: string) {
   try {
     // The client wants each line, the last one too, to end in a bare line feed.
     const lines = new TextDecoder().decode(readFileSync(file)).split(/[\r\n]+/)
@@ -98,17 +85,14 @@ function readLogin(nats: string, credsFile: string | undefined) {
   const servers = urls.map(({ host }) => host)
   const tls = urls.some(({ protocol }) => protocol === 'tls:') && { tls: {} }
   const name = String(login?.user || creds?.name || 'anonymous')
-  return {
-    options: { servers, ...tls, ...login, ...creds?.options },
-    user: name.replace(/[^\w-]/g, '_').slice(0, 100),
-    where: servers.join(', '),
-  }
+  const user = name.replace(/[^\w-]/g, '_').slice(0, 100)
+  return { options: { servers, ...tls, ...login, ...creds?.options }, user, where: servers.join(', ') }
 }
 
 function readArguments(args: string[]) {
   const text = { type: 'string' } as const
   const { values } = parseArgs({ args, options: { nats: text, creds: text, subject: text, workers: text } })
-  const { nats, creds, subject = DEFAULT_SUBJECT, workers = String(Math.max(4, availableParallelism())) } = values
+  const { nats, creds, subject, workers = String(Math.max(4, availableParallelism())) } = values
   if (nats === undefined) throw new Error(`The option --nats is required.\n\n${HELP}`)
   if (!/^[1-9]\d{0,5}$/.test(workers))
     throw new Error(`--workers must be a whole number from 1 to 999999, but got ${JSON.stringify(workers)}.`)
@@ -121,13 +105,6 @@ type Settings = ReturnType<typeof readArguments>
 async function tryWorker(): Promise<void> {
   const sandbox = createSandbox({ workers: 1 })
   await sandbox.ready().finally(sandbox.close)
-}
-
-function logIn({ options, where }: Settings): Promise<NatsConnection> {
-  const reconnection = { maxReconnectAttempts: -1, reconnectTimeWait: 500, pingInterval: 5000 }
-  return connect({ name: 'isolet worker', ...reconnection, ...options }).catch((error: Error) => {
-    throw new Error(`Could not connect to NATS at ${where}: ${error.message}`)
-  })
 }
 
 /** `onSuspectStart` hears that a worker may have failed to start. */
@@ -157,9 +134,9 @@ function lendWorkers(connection: NatsConnection, { subjects, user, capacity }: S
       exits.delete(exit)
       resolve()
     })
-    const channel: Channel = createChannel({
+    const channel = createChannel({
       ...channelOptions(loan),
-      report: () => ({ pid, leaving, weight: channel.silentBeats() > UNREACHED_BEATS ? 0 : weighSilence() }),
+      report: (silentBeats) => ({ pid, leaving, weight: silentBeats > UNREACHED_BEATS ? 0 : weighSilence() }),
       onData: (bytes, onTaken) => input?.write(bytes, onTaken),
       onEnd({ cause }) {
         loans.delete(loan)
@@ -173,8 +150,8 @@ function lendWorkers(connection: NatsConnection, { subjects, user, capacity }: S
     channel.beat()
   }
 
-  function onOpening(loan: string, opening: Fields): void {
-    const limit = Number.isInteger(opening.memoryLimit) ? Number(opening.memoryLimit) : 0
+  function onOpening(loan: string, memoryLimit: unknown): void {
+    const limit = Number.isInteger(memoryLimit) ? Number(memoryLimit) : 0
     const decline: Channel['close'] = (loss) => createChannel(channelOptions(loan)).close(loss)
     if (limit < MEMORY_LIMITS.least || limit > MEMORY_LIMITS.most) decline(blameless('its memoryLimit was bad'))
     else if (hasRoom()) lend(loan, limit)
@@ -185,7 +162,7 @@ function lendWorkers(connection: NatsConnection, { subjects, user, capacity }: S
     const loan = subject.split('.').at(-1)
     if (!isWord(loan)) return
     const opening = !loans.has(loan) && readOpening(data)
-    if (opening) onOpening(loan, opening)
+    if (opening) onOpening(loan, opening.memoryLimit)
     // What follows the end of a loan needs no answer. If the caller missed that end, the silence tells it.
     else loans.get(loan)?.receive(data)
   }
@@ -224,8 +201,11 @@ function lendWorkers(connection: NatsConnection, { subjects, user, capacity }: S
 
 export async function main(args: string[], log: (line: string) => void): Promise<void> {
   const settings = readArguments(args)
-  const { subjects, capacity, user, where } = settings
-  const [connection] = await Promise.all([logIn(settings), tryWorker()])
+  const { subjects, capacity, options, user, where } = settings
+  const connecting = connect({ name: 'isolet worker', ...RECONNECTION, ...options }).catch((error: Error) => {
+    throw new Error(`Could not connect to NATS at ${where}: ${error.message}`)
+  })
+  const [connection] = await Promise.all([connecting, tryWorker()])
 
   const { promise: stopped, resolve: stop, reject: fail } = Promise.withResolvers<void>()
   function onCannotStart({ message }: Error): void {

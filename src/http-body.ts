@@ -4,15 +4,8 @@ import { tooLarge } from './shared-errors.ts'
 import { MAX_IN_FLIGHT } from './shared-limits.ts'
 
 /** Decodes a whole body, or gives `undefined` once that passes `most` bytes. It must wait for nothing but its own work. */
-export type Expand = (chunks: Uint8Array[], most: number) => Promise<Uint8Array[] | undefined>
-
-/** Throws a `tooLarge` fault once the body and the `used` bytes of its head pass the limit. */
-export type BodyReader = (
-  chunks: AsyncIterable<unknown>,
-  used: number,
-  signal: AbortSignal,
-  expand?: Expand,
-) => Promise<Uint8Array>
+type Expand = (chunks: Uint8Array[], most: number) => Promise<Uint8Array[] | undefined>
+export type BodyReader = ReturnType<typeof createBodyReader>['read']
 
 /** Small chunks are gathered into blocks, since each costs far more memory than its bytes. */
 const CHUNKS_PER_BLOCK = 1024
@@ -57,7 +50,8 @@ export function createBodyReader(what: string, limit: number) {
     changes.emit('change')
   }
 
-  const read: BodyReader = async (chunks, used, signal, expand) => {
+  /** Throws a `tooLarge` fault once the body and the `used` bytes of its head pass the limit. */
+  async function read(chunks: AsyncIterable<unknown>, used: number, signal: AbortSignal, expand?: Expand) {
     const blocks: Uint8Array[] = []
     const recent: Uint8Array[] = []
     let size = 0

@@ -60,13 +60,9 @@ export function readRequestWire(wire: unknown): RequestWire {
   if (redirect !== 'follow' && redirect !== 'error' && redirect !== 'manual')
     throw new TypeError(`${what} has an unknown redirect mode.`)
   if (body !== null && /^(get|head)$/i.test(method)) throw new TypeError(`A ${method} request cannot have a body.`)
-  return {
-    url: readHttpUrl(url).href,
-    method,
-    headers: readHeaders(headers, what).filter(([name]) => !CONNECTION_HEADER.test(name)),
-    body: readBody(body, what),
-    redirect,
-  }
+  const { href } = readHttpUrl(url)
+  const allowed = readHeaders(headers, what).filter(([name]) => !CONNECTION_HEADER.test(name))
+  return { url: href, method, headers: allowed, body: readBody(body, what), redirect }
 }
 
 /** Reads the body, and throws a `tooLarge` fault as soon as it passes `limit`. `signal` aborts the read. */

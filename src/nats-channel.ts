@@ -22,8 +22,8 @@ interface ChannelOptions {
   peer: string
   /** Beats of silence that end the channel. They are counted, not timed, so that a stall in this process does not count. */
   maxSilentBeats: number
-  /** What each beat tells the other end. */
-  report?: () => Fields
+  /** What each beat tells the other end, which has been silent for so many. */
+  report?: (silentBeats: number) => Fields
   onReport?: (fields: Fields) => void
   /** Call `onTaken` once they no longer take up memory. */
   onData?: (bytes: Buffer, onTaken: () => void) => void
@@ -106,7 +106,7 @@ export function createChannel(options: ChannelOptions) {
     if (taken - announced >= WINDOW_BYTES / 4) publish(DATA)
   }
 
-  const beat = (): void => publish(BEAT, packFields(options.report?.() ?? {}))
+  const beat = (): void => publish(BEAT, packFields(options.report?.(silentBeats) ?? {}))
 
   function onBeat(): void {
     if (++silentBeats > options.maxSilentBeats) close(blameless(`${peer} fell silent`))
@@ -143,7 +143,6 @@ export function createChannel(options: ChannelOptions) {
     outgoing,
     /** Bytes that have crossed, either way. */
     moved: () => received + acknowledged,
-    silentBeats: () => silentBeats,
     beat,
     /** Closes once all that was written has been sent. */
     finish: (loss: Loss) => outgoing.end().on('end', () => close(loss)),

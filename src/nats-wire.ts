@@ -39,7 +39,7 @@ const LONGEST_SUBJECT = 200
 export type Subjects = ReturnType<typeof subjectsUnder>
 
 /** A loan has the id of the ask that led to it. A lender is `user.instance`, which permissions can tie to its login. */
-export function subjectsUnder(name: unknown) {
+export function subjectsUnder(name: unknown = DEFAULT_SUBJECT) {
   if (typeof name !== 'string') throw new TypeError("The subject must be a string, such as 'isolet'.")
   if (name.length > LONGEST_SUBJECT || !name.split('.').every((word) => /^[^\s\p{C}*>]+$/u.test(word))) {
     const rule = `words joined by dots, with no space or wildcard, and at most ${LONGEST_SUBJECT} characters`

@@ -7,7 +7,7 @@ import type { RemoteWorkers } from './index.ts'
 import { openStream } from './link-stream.ts'
 import { asRemote, type Link, type LinkEvents, type Loss, RUNS_PER_LIFE } from './link-types.ts'
 import { blameless, type Channel, createChannel, type Fields, packFields, readFields } from './nats-channel.ts'
-import { DEFAULT_SUBJECT, isWord, type NatsConnection, type Subjects, subjectsUnder, VERSION } from './nats-wire.ts'
+import { isWord, type NatsConnection, type Subjects, subjectsUnder, VERSION } from './nats-wire.ts'
 import { isRecord } from './options-rules.ts'
 
 export type { NatsConnection } from './nats-wire.ts'
@@ -139,10 +139,8 @@ function borrowWorker(connection: NatsConnection, subjects: Subjects, memoryLimi
     if (phase === 'starting' && message.type === 'ready') phase = 'ready'
     if (phase !== 'gone') events.onMessage(message)
   }
-  const { send, read } = openStream(
-    { write: (part) => channel?.outgoing.write(part), abandon },
-    { ...events, onMessage },
-  )
+  const write = (part: Uint8Array): void => void channel?.outgoing.write(part)
+  const { send, read } = openStream({ write, abandon }, { ...events, onMessage })
   const link: Link = { pid: undefined, send, kill: abandon, weighSilence, runsPerLife: RUNS_PER_LIFE }
 
   function exit(loss: Loss): void {
@@ -243,9 +241,8 @@ export function natsWorkers(connection: NatsConnection, options: { subject?: str
   }
   if (!isRecord(options))
     throw new TypeError("The options of natsWorkers must be an object, such as { subject: 'isolet' }.")
-  const { subject = DEFAULT_SUBJECT, ...others } = options
-  const [unknown] = Object.keys(others)
+  const unknown = Object.keys(options).find((key) => key !== 'subject')
   if (unknown !== undefined) throw new TypeError(`Unknown option ${unknown}; natsWorkers has only subject.`)
-  const subjects = subjectsUnder(subject)
+  const subjects = subjectsUnder(options.subject)
   return asRemote((memoryLimit, events) => borrowWorker(connection, subjects, memoryLimit, events))
 }

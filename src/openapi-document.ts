@@ -19,13 +19,10 @@ export function readDocument(given: unknown): Fields {
   const { openapi, swagger, asyncapi } = given as Fields
   // YAML reads an unquoted 3.0 as the number 3.
   if (/^3($|\.[01]($|\.))/.test(String(openapi))) return given as Fields
-  const [kind, version] =
-    Object.entries({ OpenAPI: openapi, Swagger: swagger, AsyncAPI: asyncapi }).find(([, v]) => v) ?? []
-  throw invalid(
-    kind
-      ? `The document is ${kind} ${version}, and only OpenAPI 3.0 and 3.1 are supported. Convert it first.`
-      : 'The document has no "openapi" field, so it is not OpenAPI 3.0 or 3.1.',
-  )
+  const versions = Object.entries({ OpenAPI: openapi, Swagger: swagger, AsyncAPI: asyncapi })
+  const [kind, version] = versions.find(([, each]) => each) ?? []
+  if (!kind) throw invalid('The document has no "openapi" field, so it is not OpenAPI 3.0 or 3.1.')
+  throw invalid(`The document is ${kind} ${version}, and only OpenAPI 3.0 and 3.1 are supported. Convert it first.`)
 }
 
 /** What a `$ref` points at. Throws an `invalid` fault for one that leaves the document or leads nowhere. */

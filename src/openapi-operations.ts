@@ -1,8 +1,7 @@
 // Reads a document's operations: where each is sent, and what it takes and answers.
 import { CONNECTION_HEADER } from './http-wire.ts'
 import { type Fields, fieldsOf, follow, isTrue, listOf, type Shape, shapeOf, textOf } from './openapi-document.ts'
-import { type Place, STYLES } from './openapi-values.ts'
-import { type Fault, invalid, isFault } from './shared-errors.ts'
+import { invalid } from './shared-errors.ts'
 
 export interface Parameter {
   /** Its name in the tool's input. */
@@ -28,6 +27,7 @@ export interface Media extends Shape {
   readAs?: 'json' | 'text' | 'bytes' | undefined
 }
 
+export type Place = keyof typeof STYLES
 export type Operation = ReturnType<typeof readOperation>
 
 export const PLACEHOLDER = /\{([^{}]+)\}/g
@@ -35,8 +35,13 @@ export const JSON_TYPE = /[/+-]json(-[\d.]+)?\s*(;|$)/i
 /** Never text, though some servers give every type a charset. */
 export const BINARY_TYPE = /^(image|audio|video)\/|\/(octet-stream|pdf|zip|gzip)\b/i
 
-/** Not `trace`, which `fetch` refuses to send. */
-const METHODS = new Set(['get', 'put', 'post', 'delete', 'options', 'head', 'patch'])
+/** The first of each is its default. Where parameters share a name, the first place keeps it. */
+export const STYLES = {
+  path: ['simple', 'label', 'matrix'],
+  query: ['form', 'spaceDelimited', 'pipeDelimited', 'deepObject'],
+  header: ['simple'],
+  cookie: ['form'],
+}
 const PLACES = Object.keys(STYLES)
 /** Best first. */
 const KINDS: [RegExp, Media['kind']][] = [
@@ -75,10 +80,8 @@ function globOf(placeholder: string, fields: Fields, { pattern }: Fields): strin
     .replaceAll('\\/', '/')
     .replaceAll('[^/]+', '*')
     .replace(/\.[*+]/g, '**')
-  const isMarked =
-    bareName(placeholder) !== placeholder ||
-    isTrue(fields['x-multi-segment']) ||
-    isTrue(fields['x-ms-skip-url-encoding'])
+  const hasFlag = isTrue(fields['x-multi-segment']) || isTrue(fields['x-ms-skip-url-encoding'])
+  const isMarked = hasFlag || bareName(placeholder) !== placeholder
   return (/=(.*\*.*)/.exec(placeholder) ?? /^\^(\w+\/[\w/*-]+)\$$/.exec(asGlob))?.[1] ?? (isMarked ? '**' : undefined)
 }
 
@@ -149,9 +152,9 @@ export function readBaseUrl(text: string, what: string): URL {
   return url
 }
 
-/** The first of the servers, with its variables at their defaults. */
-function serverUrl(servers: unknown): URL {
-  const { url, variables } = fieldsOf(listOf(servers)[0])
+/** The first server that any of these names, with its variables at their defaults. */
+function serverUrl(...owners: Fields[]): URL {
+  const { url, variables } = fieldsOf(owners.flatMap(({ servers }) => listOf(servers))[0])
   if (typeof url !== 'string') throw invalid('The document names no server. Give a baseUrl.')
   const filled = url.replace(PLACEHOLDER, (_, name: string) => {
     const { default: value } = fieldsOf(fieldsOf(variables)[name])
@@ -162,7 +165,7 @@ function serverUrl(servers: unknown): URL {
 }
 
 /** `baseUrl` replaces every server that the document names. Throws an `invalid` fault. */
-function readOperation(document: Fields, path: string, item: Fields, key: string, baseUrl: URL | undefined) {
+export function readOperation(document: Fields, path: string, item: Fields, key: string, baseUrl: URL | undefined) {
   const method = key.toUpperCase()
   const label = `${method} ${path}`
   const fields = follow(document, item[key])
@@ -172,44 +175,11 @@ function readOperation(document: Fields, path: string, item: Fields, key: string
   const body = media[0] && { best: media[0], media, required: isTrue(required), description }
   const parameters = readParameters(document, [...listOf(item.parameters), ...listOf(fields.parameters)], path, label)
   assignKeys(parameters, new Set(body && ['body']))
-  const server =
-    baseUrl ?? serverUrl([fields, item, document].map((each) => listOf(each.servers)).find(({ length }) => length))
+  const server = baseUrl ?? serverUrl(fields, item, document)
   const [summary, details] = ['summary', 'description'].map((name) => textOf(fields[name]) || textOf(item[name]))
   const responses = Object.entries(fieldsOf(fields.responses))
   const successes = responses.filter(([status]) => status.startsWith('2'))
-  const answers = (successes.length > 0 ? successes : responses.filter(([status]) => status === 'default')).map(
-    ([status, response]) => readAnswer(document, status, follow(document, response).content),
-  )
+  const described = successes.length > 0 ? successes : responses.filter(([status]) => status === 'default')
+  const answers = described.map(([status, each]) => readAnswer(document, status, follow(document, each).content))
   return { method, path, label, server, parameters, body, answers, summary, details, fields }
-}
-
-/** Maps each operation with `use`. One that cannot be read or used is left out with a warning, unless none is left. */
-export function mapOperations<Result>(
-  document: Fields,
-  baseUrl: URL | undefined,
-  use: (operation: Operation) => Result,
-  warn: (message: string) => void,
-): Result[] {
-  const results: Result[] = []
-  const problems: [label: string, fault: Fault][] = []
-  function attempt(label: string, read: () => void): void {
-    try {
-      read()
-    } catch (error) {
-      if (!isFault(error)) throw error
-      problems.push([label, error])
-    }
-  }
-  for (const [path, given] of Object.entries(fieldsOf(document.paths)).filter(([path]) => !path.startsWith('x-')))
-    attempt(path, () => {
-      const item = follow(document, given)
-      for (const key of Object.keys(item).filter((key) => METHODS.has(key)))
-        attempt(`${key.toUpperCase()} ${path}`, () =>
-          results.push(use(readOperation(document, path, item, key, baseUrl))),
-        )
-    })
-  if (results.length === 0)
-    throw problems[0]?.[1] ?? invalid('The document has no operations under "paths". Webhooks cannot be called.')
-  for (const [label, { message }] of problems) warn(`${label} is left out. ${message}`)
-  return results
 }

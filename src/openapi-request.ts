@@ -1,14 +1,14 @@
 // Turns a tool's input into a request, or into the reasons why it cannot be sent.
 import { filterQuery, SENDABLE } from './http-wire.ts'
-import { type Body, writeBody } from './openapi-body.ts'
 import { type Fields, fieldsOf, isTrue } from './openapi-document.ts'
 import { type Operation, type Parameter, PLACEHOLDER } from './openapi-operations.ts'
-import { checkShape, checkStyled, convertValue, isJsonContent, writeStyled } from './openapi-values.ts'
+import { checkShape, checkStyled, convertValue, isJsonContent, writeBody, writeStyled } from './openapi-values.ts'
 import type { Added } from './outbound-headers.ts'
 
 export type ApiRequest = Exclude<ReturnType<typeof writeRequest>, string[]>
 
 const MAX_NAME = 80
+const WILDCARDS: Record<string, string> = { '**': '.*', '*': '[^/]+' }
 
 const cookieName = (cookie: string): string => cookie.replace(/=.*/, '').trim()
 const hasCookie = (headers: Added | undefined, name: string): boolean =>
@@ -36,9 +36,7 @@ function segmentsOf(escaped: string, glob: string, fields: Fields): string {
   const text = isTrue(fields['x-ms-skip-url-encoding']) ? escaped.replace(/^%2F/, '') : escaped
   if (text.split(/%2F|%5C/).some((segment) => segment === '.' || segment === '..'))
     throw new TypeError('cannot have "." or ".." as a segment')
-  const pattern = glob.replace(/\*\*|[^\w/]/g, (token) =>
-    token === '**' ? '.*' : token === '*' ? '[^/]+' : `\\${token}`,
-  )
+  const pattern = glob.replace(/\*\*|[^\w/]/g, (token) => WILDCARDS[token] ?? `\\${token}`)
   if (!new RegExp(`^${pattern}$`).test(text.replaceAll('%2F', '/'))) throw new TypeError(`must have the form ${glob}`)
   // A slash that would make an empty segment stays escaped, since servers merge those away.
   return text.replace(/(?<!^|%2F)%2F/g, '/')
@@ -76,22 +74,20 @@ export function writeRequest(operation: Operation, given: unknown, added: Added 
   const cookies: string[] = []
   const offered = answers.find(({ media }) => media.length > 0)?.media ?? []
   // A download may come in any of its types. Otherwise the best is asked for alone, since it is the one described.
-  const accepted =
-    offered[0]?.readAs === 'bytes'
-      ? offered.filter(({ readAs, kind }) => readAs === 'bytes' || kind === 'json')
-      : offered.slice(0, 1)
+  const downloads = offered.filter(({ readAs, kind }) => readAs === 'bytes' || kind === 'json')
+  const accepted = offered[0]?.readAs === 'bytes' ? downloads : offered.slice(0, 1)
   const headers = new Map([['accept', accepted.map(({ type }) => type).join(', ') || '*/*']])
-  let body: Body | undefined
   const read = (key?: string): unknown => (key !== undefined && Object.hasOwn(input, key) ? input[key] : undefined)
 
-  function take(key: string, value: unknown, required: boolean, write: () => void): void {
+  function take<Written>(key: string, value: unknown, required: boolean, write: () => Written): Written | undefined {
     try {
-      if (value !== undefined) write()
-      else if (required) problems.push(`${key}: is required`)
+      if (value !== undefined) return write()
+      if (required) problems.push(`${key}: is required`)
     } catch (error) {
       const { name, message } = error as Error
       problems.push(`${key}: ${name === 'URIError' ? 'holds half of a surrogate pair' : message}`)
     }
+    return undefined
   }
 
   function writeParameter({ name, place, shape, glob, fields }: Parameter, raw: unknown, isNeeded: boolean): void {
@@ -115,17 +111,13 @@ export function writeRequest(operation: Operation, given: unknown, added: Added 
     const isNeeded = parameter.required && !isSupplied(parameter, server, added)
     take(parameter.key, value, isNeeded, () => writeParameter(parameter, value, isNeeded))
   }
-  if (declared) {
-    const { best, media, required } = declared
-    // `null` is a body only where JSON is required.
-    const value = required && best.kind === 'json' ? read('body') : (read('body') ?? undefined)
-    take('body', value, required, () => {
-      body = writeBody(value, media, headers.get('content-type'))
-    })
-  }
+  // `null` is a body only where JSON is required.
+  const content = declared?.required && declared.best.kind === 'json' ? read('body') : (read('body') ?? undefined)
+  const type = headers.get('content-type')
+  const body = declared && take('body', content, declared.required, () => writeBody(content, declared.media, type))
   const wantsResponse = parameters.some(({ key }) => key === '$response') ? false : (read('$response') ?? false)
   if (typeof wantsResponse !== 'boolean') problems.push('$response: must be true or false')
-  if (body?.type && !headers.has('content-type')) headers.set('content-type', body.type)
+  if (body?.type && type === undefined) headers.set('content-type', body.type)
   const ownCookies = [headers.get('cookie') ?? '', ...cookies].flatMap((each) => each.split(/ *; */))
   const cookie = [added?.get('cookie'), ...ownCookies.filter((each) => !hasCookie(added, cookieName(each)))]
   for (const [name, value] of added ?? []) headers.set(name, value)

@@ -14,6 +14,8 @@ const NAMED = new Set(['properties', 'patternProperties', 'dependentSchemas'])
 const NOT_CARRIED = /^(x-|(xml|externalDocs|discriminator|nullable|definitions|\$defs|\$id|\$schema|__proto__)$)/
 const HIDDEN_BY = { input: 'readOnly', output: 'writeOnly' }
 
+const entriesOf = (value: unknown): [string, unknown][] => Object.entries(fieldsOf(value))
+
 /** Rewrites what 3.0 spells its own way. */
 function modernise(schema: Fields, nullable: boolean): void {
   for (const [flag, bound] of Object.entries({ exclusiveMinimum: 'minimum', exclusiveMaximum: 'maximum' })) {
@@ -38,9 +40,7 @@ export function createSchemas(document: Fields) {
   const names = { input: new Map<unknown, string>(), output: new Map<unknown, string>() }
   const copies = { input: new Map<unknown, Fields>(), output: new Map<unknown, Fields>() }
   /** A document whose references were resolved in memory still holds these very objects. */
-  const components = new Map(
-    Object.entries(fieldsOf(fieldsOf(document.components).schemas)).map(([name, each]) => [each, name]),
-  )
+  const components = new Map(entriesOf(fieldsOf(document.components).schemas).map(([name, each]) => [each, name]))
   const sameBothWays = new Set<unknown>()
   const unbroken = new Set<unknown>()
   /** Definitions are written in turn and not by recursion, since a chain of them can be longer than the stack. */
@@ -52,7 +52,7 @@ export function createSchemas(document: Fields) {
     for (const schema of reached) {
       if (known.has(schema)) continue
       follow(document, schema)
-      for (const [key, value] of Object.entries(fieldsOf(schema))) {
+      for (const [key, value] of entriesOf(schema)) {
         if (key === '$ref' && typeof value === 'string') reached.add(targetOf(document, value))
         else if (NESTED.has(key)) for (const each of [value].flat()) reached.add(each)
         else if (NAMED.has(key)) for (const each of Object.values(fieldsOf(value))) reached.add(each)
@@ -91,22 +91,19 @@ export function createSchemas(document: Fields) {
   function withoutHidden(schema: Fields, side: Side): Fields {
     if (!schema.properties && !schema.required && !schema.allOf) return schema
     const parts = partsOf(document, schema, ['allOf'])
-    const membersOf = ({ properties }: Fields) => Object.entries(fieldsOf(properties))
-    const hiddenIn = (part: Fields): unknown[] =>
-      membersOf(part).flatMap(([name, each]) => (isTrue(follow(document, each)[HIDDEN_BY[side]]) ? name : []))
+    const hiddenIn = ({ properties }: Fields): unknown[] =>
+      entriesOf(properties).flatMap(([name, each]) => (isTrue(follow(document, each)[HIDDEN_BY[side]]) ? name : []))
     const hidden = parts.flatMap(hiddenIn)
     if (hidden.length === 0) return schema
+    const isKept = (name: unknown): boolean => !hidden.includes(name)
+    const keptOf = (properties: unknown) => Object.fromEntries(entriesOf(properties).filter(([name]) => isKept(name)))
     const strip = (part: Fields): Fields => ({
       ...part,
-      ...(isRecord(part.properties) && {
-        properties: Object.fromEntries(membersOf(part).filter(([name]) => !hidden.includes(name))),
-      }),
-      ...(Array.isArray(part.required) && { required: part.required.filter((name) => !hidden.includes(name)) }),
+      ...(isRecord(part.properties) && { properties: keptOf(part.properties) }),
+      ...(Array.isArray(part.required) && { required: part.required.filter(isKept) }),
     })
-    const shows = (part: Fields): boolean =>
-      [...listOf(part.required), ...Object.keys(fieldsOf(part.properties))].some(
-        (name) => hidden.includes(name) && !hiddenIn(part).includes(name),
-      )
+    const namesIn = ({ required, properties }: Fields) => [...listOf(required), ...Object.keys(fieldsOf(properties))]
+    const shows = (part: Fields) => namesIn(part).some((name) => !isKept(name) && !hiddenIn(part).includes(name))
     if (!parts.slice(1).some(shows)) return strip(schema)
     // The parts may be shared with other schemas, so this one gets copies of its own.
     const [own, ...others] = parts.map(({ $ref, allOf, ...part }) => strip(part))
@@ -123,9 +120,7 @@ export function createSchemas(document: Fields) {
         schema.$ref = refer(targetOf(document, value), stepsOf(value).at(-1) as string, side)
       else if (NESTED.has(key)) schema[key] = nested(value, side)
       else if (NAMED.has(key))
-        schema[key] = Object.fromEntries(
-          Object.entries(fieldsOf(value)).map(([name, each]) => [name, nested(each, side)]),
-        )
+        schema[key] = Object.fromEntries(entriesOf(value).map(([name, each]) => [name, nested(each, side)]))
       else if (!NOT_CARRIED.test(key)) schema[key] = value
     }
     // JSON Schema has no type for bytes, and `string` would mislead.
@@ -142,8 +137,7 @@ export function createSchemas(document: Fields) {
     // Checked first, so that a broken schema leaves nothing half written for the other operations.
     for (const each of reach(schema, unbroken)) unbroken.add(each)
     const converted = nested(schema, side)
-    for (const write of unwritten) write()
-    unwritten.length = 0
+    while (unwritten.length > 0) unwritten.shift()?.()
     return converted
   }
 

@@ -68,12 +68,8 @@ function parseBody(bytes: Uint8Array, type: string, declared: Media[]): unknown 
   if (readAs === 'bytes') return new Uint8Array(bytes)
   if (bytes.length === 0 && readAs !== 'text' && !/^text\//i.test(type)) return null
   const isJson = JSON_TYPE.test(type) || readAs === 'json' || (!type && !readAs)
-  const isText =
-    !type ||
-    JSON_TYPE.test(type) ||
-    TEXT_TYPE.test(type) ||
-    readAs === 'text' ||
-    (/charset=/i.test(type) && !BINARY_TYPE.test(type))
+  const hasCharset = /charset=/i.test(type) && !BINARY_TYPE.test(type)
+  const isText = !type || JSON_TYPE.test(type) || TEXT_TYPE.test(type) || readAs === 'text' || hasCharset
   const text = isText || isJson ? decode(bytes, type) : undefined
   try {
     const value = isJson && text !== undefined ? parseJson(text) : undefined
@@ -124,9 +120,8 @@ function networkError(thrown: unknown, label: string, method: string, wasAnswere
   const cause = ((thrown as Error).cause ?? thrown) as NodeJS.ErrnoException & { errors?: NodeJS.ErrnoException[] }
   const { message, code, syscall = cause.errors?.[0]?.syscall } = cause
   const error = Object.assign(new Error(`${label} failed: ${message || code}`), code && { code })
-  const neverSent =
-    !wasAnswered &&
-    (syscall === 'connect' || syscall === 'getaddrinfo' || [code, message].some((text) => NEVER_SENT.test(text ?? '')))
+  const wasConnecting = syscall === 'connect' || syscall === 'getaddrinfo'
+  const neverSent = !wasAnswered && (wasConnecting || [code, message].some((text) => NEVER_SENT.test(text ?? '')))
   if (neverSent || !mayWrite(method)) return error
   const advice =
     'The request was sent and its answer was lost, so it may have had its effect. Check before sending it again.'

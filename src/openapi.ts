@@ -6,19 +6,21 @@
 
 import { distinctKeys, freeName, providerName } from './agent-catalog.ts'
 import { type Provider, type ToolAnnotations, type ToolDefinition, toolContext } from './index.ts'
-import { type Fields, fieldsOf, isTrue, readDocument, textOf } from './openapi-document.ts'
-import { mapOperations, type Operation, type Parameter, readBaseUrl } from './openapi-operations.ts'
+import { type Fields, fieldsOf, follow, isTrue, readDocument, textOf } from './openapi-document.ts'
+import { type Operation, type Parameter, readBaseUrl, readOperation } from './openapi-operations.ts'
 import { isSupplied, writeRequest } from './openapi-request.ts'
 import { createSchemas } from './openapi-schemas.ts'
 import { send } from './openapi-send.ts'
 import { checked, checkFields, rule } from './options-rules.ts'
 import { readSource } from './outbound-headers.ts'
-import { invalid } from './shared-errors.ts'
+import { type Fault, invalid, isFault } from './shared-errors.ts'
 
 type Schemas = ReturnType<typeof createSchemas>
 type Credentials = ReturnType<typeof readSource>
 
 const OPTION_RULES = { baseUrl: rule.anything, headers: rule.anything }
+/** Not `trace`, which `fetch` refuses to send. */
+const METHODS = new Set(['get', 'put', 'post', 'delete', 'options', 'head', 'patch'])
 const NO_CREDENTIALS = "The API's credentials could not be had, so nothing was sent."
 const READS: ToolAnnotations = { readOnlyHint: true, destructiveHint: false, idempotentHint: true }
 const REPLACES: ToolAnnotations = { readOnlyHint: false, destructiveHint: true, idempotentHint: true }
@@ -47,15 +49,13 @@ function describeApi({ info }: Fields): string {
 function nameOperations(operations: Operation[]): string[] {
   const ids = operations.map(({ fields }) => String(fields.operationId ?? '').trim())
   const declared = new Set(ids)
-  const taken = new Set<string>()
-  const names = operations.map(({ method, path }, index) => {
+  const names = new Set<string>()
+  for (const [index, { method, path }] of operations.entries()) {
     const stem = ids[index] || [method.toLowerCase(), ...(path.match(/[\p{L}\p{N}]+/gu) ?? [])].join('_')
-    const name = freeName(stem, (each) => taken.has(each) || (each !== ids[index] && declared.has(each)))
-    taken.add(name)
-    return name
-  })
-  const keys = distinctKeys(names)
-  return names.map((name) => keys.get(name) as string)
+    names.add(freeName(stem, (each) => names.has(each) || (each !== ids[index] && declared.has(each))))
+  }
+  const keys = distinctKeys([...names])
+  return [...names].map((name) => keys.get(name) as string)
 }
 
 const described = (schema: unknown, ...texts: unknown[]): Fields => {
@@ -131,6 +131,36 @@ function toolOf(operation: Operation, schemas: Schemas, { fixed, get }: Credenti
   }
 }
 
+/** An operation that cannot be read is left out with a warning, unless none is left. */
+function readTools(name: string, document: Fields, baseUrl: URL | undefined, credentials: Credentials) {
+  const schemas = createSchemas(document)
+  const tools = new Map<Operation, ToolDefinition>()
+  const problems: [label: string, fault: Fault][] = []
+  function attempt(label: string, read: () => void): void {
+    try {
+      read()
+    } catch (error) {
+      if (!isFault(error)) throw error
+      problems.push([label, error])
+    }
+  }
+  for (const [path, given] of Object.entries(fieldsOf(document.paths)).filter(([path]) => !path.startsWith('x-')))
+    attempt(path, () => {
+      const item = follow(document, given)
+      for (const key of Object.keys(item).filter((key) => METHODS.has(key)))
+        attempt(`${key.toUpperCase()} ${path}`, () => {
+          const operation = readOperation(document, path, item, key, baseUrl)
+          tools.set(operation, toolOf(operation, schemas, credentials))
+        })
+    })
+  if (tools.size === 0)
+    throw problems[0]?.[1] ?? invalid('The document has no operations under "paths". Webhooks cannot be called.')
+  for (const [label, { message }] of problems)
+    process.emitWarning(`${name}: ${label} is left out. ${message}`, 'OpenApiWarning')
+  const names = nameOperations([...tools.keys()])
+  return Object.fromEntries([...tools.values()].map((tool, index) => [names[index], tool]))
+}
+
 /**
  * A tool for each operation of a parsed OpenAPI 3.0 or 3.1 document, named by its `operationId`. Its input has the
  * parameters by name, and `body`. It answers with the parsed body, or with `{ status, headers, body }` if the input has
@@ -162,11 +192,7 @@ export function openApiProvider(
     const root = readDocument(document)
     const credentials = readSource(headers, 'The option headers', 'headers', NO_CREDENTIALS)
     const server = baseUrl === undefined ? baseUrl : readBaseUrl(String(baseUrl), 'The option baseUrl')
-    const schemas = createSchemas(root)
-    const warn = (message: string): void => process.emitWarning(`${name}: ${message}`, 'OpenApiWarning')
-    const usable = mapOperations(root, server, (each) => [each, toolOf(each, schemas, credentials)] as const, warn)
-    const names = nameOperations(usable.map(([operation]) => operation))
-    const tools = Object.fromEntries(usable.map(([, tool], index) => [names[index], tool]))
+    const tools = readTools(name, root, server, credentials)
     return { name: providerName(name), description: describeApi(root), tools }
   })
 }

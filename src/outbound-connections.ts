@@ -16,12 +16,10 @@ export interface Hop {
   body: Uint8Array | null
 }
 
-/** A failure after which the request may be sent again: to the next address, or over a new connection. */
-type Failure = NodeJS.ErrnoException & { retry?: 'next' | 'same' }
-
 const MAX_LOOKUPS = 2
 /** How long an address may take to accept while there is another to try. */
 const CONNECT_TIMEOUT_MS = 2500
+const TOO_SLOW = new Error('connect timed out')
 /** Servers commonly close an idle connection after five seconds, so ours goes first. */
 const IDLE_TIMEOUT_MS = 4000
 const MAX_IDLE_PER_ADDRESS = 8
@@ -46,58 +44,11 @@ export function isPublicAddress(text: string): boolean {
   return address.match(GLOBAL_UNICAST) && address.range() === 'unicast'
 }
 
-function sendTo(address: string, last: boolean, hop: Hop, agent: http.Agent, signal: AbortSignal) {
-  const { url, method, headers, body } = hop
-  const { host, port } = endpointOf(url)
-  return new Promise<IncomingMessage>((resolve, reject) => {
-    signal.throwIfAborted()
-    const request = (url.protocol === 'https:' ? https : http).request({
-      // Given an address, nothing can resolve the name a second time.
-      host: address,
-      port,
-      servername: literalAddress(host) ? '' : host,
-      method,
-      path: url.href.slice(url.origin.length),
-      headers: { host: url.host, ...Object.fromEntries(headers), ...(body && { 'content-length': body.length }) },
-      agent,
-    })
-    let timer: NodeJS.Timeout | undefined
-    const abort = (): void => void request.destroy(new Error('the request was aborted'))
-    const giveUp = (): void => void request.destroy(Object.assign(new Error('connect timed out'), { retry: 'next' }))
-    signal.addEventListener('abort', abort)
-    request.on('socket', (socket) => {
-      if (last || !socket.connecting) return
-      timer = setTimeout(giveUp, CONNECT_TIMEOUT_MS)
-      socket.once('connect', () => clearTimeout(timer))
-    })
-    request.on('response', resolve)
-    request.on('error', (error: Failure) => {
-      if (request.reusedSocket) {
-        // The server closed an idle connection just as it was taken.
-        if (IDEMPOTENT.has(method) && (error.code === 'ECONNRESET' || error.code === 'EPIPE')) error.retry = 'same'
-      } else if (error.syscall === 'connect' && UNREACHABLE.has(error.code ?? '')) error.retry = 'next'
-      reject(error)
-    })
-    request.on('close', () => {
-      clearTimeout(timer)
-      signal.removeEventListener('abort', abort)
-      reject(new Error('the connection closed without a response'))
-    })
-    request.end(body ?? undefined)
-  })
-}
-
 export function createConnections(policy: HostPolicy) {
   // Agents of our own take no proxy from the environment, and share no socket with another policy.
   const agents = new Map<string, http.Agent>()
   // A look-up holds one of the caller's few threads and cannot be cancelled, so the rest wait where they can be aborted.
   const lookups = createLane(MAX_LOOKUPS)
-
-  async function resolve(name: string, signal: AbortSignal): Promise<string[]> {
-    const found = await lookups(signal, () => lookup(name, { all: true }))
-    // IPv4 goes first, since a route to IPv6 is the one more often missing.
-    return found.sort((a, b) => a.family - b.family).map(({ address }) => address)
-  }
 
   function agentFor({ protocol }: URL): http.Agent {
     const options = { keepAlive: true, timeout: IDLE_TIMEOUT_MS, maxFreeSockets: MAX_IDLE_PER_ADDRESS }
@@ -109,31 +60,61 @@ export function createConnections(policy: HostPolicy) {
     return agent
   }
 
-  async function allowedAddresses(url: URL, signal: AbortSignal): Promise<string[]> {
-    const endpoint = endpointOf(url)
-    const refusal = policy.refusal(endpoint)
-    if (refusal) throw new Error(refusal)
-    const literal = literalAddress(endpoint.host)
-    const found = literal ? [literal] : await resolve(url.hostname, signal)
-    const allowed = found.filter((address) => isPublicAddress(address) || policy.allowsPrivate(endpoint, address))
-    // The message leaves out what the name resolved to, which would map the caller's network.
-    if (allowed.length === 0) throw new Error(`${endpoint.host} is not a public address`)
-    return allowed
+  /** Tries the addresses in turn, for as long as they cannot be reached. */
+  async function sendTo(addresses: string[], hop: Hop, signal: AbortSignal): Promise<IncomingMessage> {
+    const [address, ...others] = addresses
+    const { url, method, headers, body } = hop
+    const { host, port } = endpointOf(url)
+    signal.throwIfAborted()
+    const request = (url.protocol === 'https:' ? https : http).request({
+      // Given an address, nothing can resolve the name a second time.
+      host: address,
+      port,
+      servername: literalAddress(host) ? '' : host,
+      method,
+      path: url.href.slice(url.origin.length),
+      headers: { host: url.host, ...Object.fromEntries(headers), ...(body && { 'content-length': body.length }) },
+      agent: agentFor(url),
+    })
+    const abort = (): void => void request.destroy(new Error('the request was aborted'))
+    const giveUp = (): void => void (request.socket?.connecting && request.destroy(TOO_SLOW))
+    const timer = others.length > 0 ? setTimeout(giveUp, CONNECT_TIMEOUT_MS) : undefined
+    signal.addEventListener('abort', abort)
+    return new Promise<IncomingMessage>((resolve, reject) => {
+      request.on('response', resolve).on('error', reject)
+      request.on('close', () => {
+        clearTimeout(timer)
+        signal.removeEventListener('abort', abort)
+        reject(new Error('the connection closed without a response'))
+      })
+      request.end(body ?? undefined)
+    }).catch((error: NodeJS.ErrnoException) => {
+      // The server closed an idle connection just as it was taken.
+      const wasStale = request.reusedSocket && (error.code === 'ECONNRESET' || error.code === 'EPIPE')
+      if (wasStale && IDEMPOTENT.has(method)) return sendTo(addresses, hop, signal)
+      const unreached = error === TOO_SLOW || (error.syscall === 'connect' && UNREACHABLE.has(error.code ?? ''))
+      if (unreached && others.length > 0) return sendTo(others, hop, signal)
+      throw error
+    })
+  }
+
+  async function resolve(name: string, signal: AbortSignal): Promise<string[]> {
+    const found = await lookups(signal, () => lookup(name, { all: true }))
+    // IPv4 goes first, since a route to IPv6 is the one more often missing.
+    return found.sort((a, b) => a.family - b.family).map(({ address }) => address)
   }
 
   /** Resolves at the response's head. The signal also ends its body. */
   async function send(hop: Hop, signal: AbortSignal): Promise<IncomingMessage> {
-    const addresses = await allowedAddresses(hop.url, signal)
-    for (;;) {
-      const last = addresses.length === 1
-      try {
-        return await sendTo(addresses[0] as string, last, hop, agentFor(hop.url), signal)
-      } catch (error) {
-        const { retry } = error as Failure
-        if (!retry || (retry === 'next' && last)) throw error
-        if (retry === 'next') addresses.shift()
-      }
-    }
+    const endpoint = endpointOf(hop.url)
+    const refusal = policy.refusal(endpoint)
+    if (refusal) throw new Error(refusal)
+    const literal = literalAddress(endpoint.host)
+    const found = literal ? [literal] : await resolve(hop.url.hostname, signal)
+    const allowed = found.filter((address) => isPublicAddress(address) || policy.allowsPrivate(endpoint, address))
+    // The message leaves out what the name resolved to, which would map the caller's network.
+    if (allowed.length === 0) throw new Error(`${endpoint.host} is not a public address`)
+    return sendTo(allowed, hop, signal)
   }
 
   return { send, release: (): void => agents.forEach((agent) => void agent.destroy()) }

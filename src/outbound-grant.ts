@@ -4,9 +4,7 @@ import { type Added, readSource, secretsIn } from './outbound-headers.ts'
 import { invalid } from './shared-errors.ts'
 import type { RunOptions } from './types-core.ts'
 
-export type Outbound =
-  { mode: 'none' } | { mode: 'native'; policy: HostPolicy } | { mode: 'function'; fetch: (request: Request) => unknown }
-
+export type Outbound = ReturnType<typeof resolveOutbound>
 /** A host as the URL parser writes it, so that every spelling of an address reads the same. */
 type Endpoint = ReturnType<typeof endpointOf>
 /** An entry of `hosts`. */
@@ -32,9 +30,8 @@ const HOST_PATTERN = /^(\*\.)?(\[[\da-f:.]+\]|[^\s:/\\?#@*%[\]]+)(?::(\d{1,5}))?
 
 const withoutRootDot = (host: string): string => host.replace(/\.$/, '')
 
-function canonicalHost(host: string): string | undefined {
-  return URL.canParse(`http://${host}`) ? withoutRootDot(new URL(`http://${host}`).hostname) : undefined
-}
+const canonicalHost = (host: string): string | undefined =>
+  URL.canParse(`http://${host}`) ? withoutRootDot(new URL(`http://${host}`).hostname) : undefined
 
 /** The IP address of a canonical host, or `undefined` if the host is a name. */
 export function literalAddress(host: string): string | undefined {
@@ -129,8 +126,8 @@ export function listedHosts(setting: { hosts: readonly string[]; headers?: unkno
 }
 
 /** Throws an `invalid` fault for a bad setting. */
-export function resolveOutbound(setting: RunOptions['outbound']): Outbound {
-  if (!setting) return { mode: 'none' }
-  if (typeof setting === 'function') return { mode: 'function', fetch: setting }
-  return { mode: 'native', policy: setting === 'native' ? PUBLIC_ONLY : listedHosts(setting) }
+export function resolveOutbound(setting: RunOptions['outbound']) {
+  if (!setting) return { mode: 'none' } as const
+  if (typeof setting === 'function') return { mode: 'function', fetch: setting } as const
+  return { mode: 'native', policy: setting === 'native' ? PUBLIC_ONLY : listedHosts(setting) } as const
 }

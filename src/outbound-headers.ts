@@ -45,9 +45,8 @@ export function readSource(given: unknown, what: string, kind: 'headers' | 'quer
   const fixed = typeof given === 'function' ? undefined : readAdded(given, what, kind)
   async function get(): Promise<Added> {
     if (fixed) return fixed
-    const answer = await (async () => (given as () => unknown)())().catch((cause) =>
-      Promise.reject(new Error(failure, { cause })),
-    )
+    const ask = async (): Promise<unknown> => (given as () => unknown)()
+    const answer = await ask().catch((cause) => Promise.reject(new Error(failure, { cause })))
     return readAdded(answer, `The answer of the ${kind} function`, kind)
   }
   return { fixed, get }

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from 'node:http'
 import { pipeline, Readable, type Transform } from 'node:stream'
 import zlib from 'node:zlib'
-import type { BodyReader, Expand } from './http-body.ts'
+import type { BodyReader } from './http-body.ts'
 import { isNullBodyStatus, readHttpUrl, sizeOfHeaders } from './http-wire.ts'
 import { createConnections, type Hop } from './outbound-connections.ts'
 import type { HostPolicy } from './outbound-grant.ts'
@@ -43,33 +43,29 @@ async function* decode(source: AsyncIterable<Uint8Array>, coding: string): Async
 }
 
 /** One coding after another, so that a stack of them has one decoder alive at a time. */
-function expanding(codings: string[], signal: AbortSignal): Expand {
-  return async (encoded, most) => {
-    let chunks = encoded
-    for (const coding of codings) {
-      const source = Readable.from(chunks)
-      let size = 0
-      chunks = []
-      for await (const chunk of decode(source, coding)) {
-        signal.throwIfAborted()
-        size += chunk.length
-        if (size > most) return undefined
-        chunks.push(chunk)
-      }
+async function expand(chunks: Uint8Array[], codings: string[], most: number, signal: AbortSignal) {
+  for (const coding of codings) {
+    const source = Readable.from(chunks)
+    let size = 0
+    chunks = []
+    for await (const chunk of decode(source, coding)) {
+      signal.throwIfAborted()
+      size += chunk.length
+      if (size > most) return undefined
+      chunks.push(chunk)
     }
-    return chunks
   }
+  return chunks
 }
 
-/** Undoes a response's content encodings: as it arrives, or once it is whole if brotli is among them. */
-function decodingOf(response: IncomingMessage, signal: AbortSignal): [chunks: AsyncIterable<Uint8Array>, Expand?] {
-  const codings: string[] = response.headers['content-encoding']?.toLowerCase().match(/[^\s,]+/g) ?? []
+/** Reads a body and undoes its content encodings: as it arrives, or once it is whole if brotli is among them. */
+function readDecoded(response: IncomingMessage, read: BodyReader, used: number, signal: AbortSignal) {
+  const codings = (response.headers['content-encoding']?.toLowerCase().match(/[^\s,]+/g) ?? []).toReversed()
   if (codings.length > MAX_CODINGS) throw new Error(`the response has more than ${MAX_CODINGS} content encodings`)
-  if (!codings.every((coding) => DECODERS.has(coding))) return [response]
-  codings.reverse()
+  if (!codings.every((coding) => DECODERS.has(coding))) return read(response, used, signal)
   // A few bytes of brotli can fill a 16 MB window, so its decoder must never be left waiting for a server.
-  if (codings.includes('br')) return [response, expanding(codings, signal)]
-  return [codings.reduce<AsyncIterable<Uint8Array>>(decode, response)]
+  if (codings.includes('br')) return read(response, used, signal, (whole, most) => expand(whole, codings, most, signal))
+  return read(codings.reduce<AsyncIterable<Uint8Array>>(decode, response), used, signal)
 }
 
 function firstHop({ url, method, headers: pairs, body }: RequestWire): Hop {
@@ -78,11 +74,8 @@ function firstHop({ url, method, headers: pairs, body }: RequestWire): Hop {
     const name = given.toLowerCase()
     headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value}` : value)
   }
-  const defaults = {
-    accept: '*/*',
-    'accept-encoding': headers.has('range') ? 'identity' : 'gzip, deflate, br',
-    'user-agent': 'isolet',
-  }
+  const codings = headers.has('range') ? 'identity' : 'gzip, deflate, br'
+  const defaults = { accept: '*/*', 'accept-encoding': codings, 'user-agent': 'isolet' }
   return { url: new URL(url), method, headers: new Map([...Object.entries(defaults), ...headers]), body }
 }
 
@@ -99,9 +92,8 @@ export function nextHop(hop: Hop, status: number, location: string | undefined, 
   return { url, method: 'GET', headers, body: null }
 }
 
-function headersOf({ rawHeaders }: IncomingMessage): [string, string][] {
-  return rawHeaders.flatMap((name, at) => (at % 2 ? [] : [[name.toLowerCase(), rawHeaders[at + 1] as string]]))
-}
+const headersOf = ({ rawHeaders }: IncomingMessage): [string, string][] =>
+  rawHeaders.flatMap((name, at) => (at % 2 ? [] : [[name.toLowerCase(), rawHeaders[at + 1] as string]]))
 
 /** OpenSSL's messages name its source files, and `reason` is the readable part. */
 function throwNetworkError(error: unknown): never {
@@ -121,12 +113,8 @@ export function createNativeFetch(policy: HostPolicy) {
       const added = await policy.credentialsFor(hop.url)
       secrets.push(...added.secrets)
       // Added to a copy, so that the next hop never inherits them.
-      const sent = {
-        ...hop,
-        url: withQuery(hop.url, added.query),
-        headers: new Map([...hop.headers, ...added.headers]),
-      }
-      const response = await send(sent, signal)
+      const sent = new Map([...hop.headers, ...added.headers])
+      const response = await send({ ...hop, url: withQuery(hop.url, added.query), headers: sent }, signal)
       try {
         const { statusCode: status = 0, statusMessage: statusText = '' } = response
         if (REDIRECTS.has(status) && request.redirect === 'error')
@@ -136,19 +124,13 @@ export function createNativeFetch(policy: HostPolicy) {
           hop = { ...next, url: withoutQuery(next.url, added.query) }
           continue
         }
-        const headers = headersOf(response)
-        const [chunks, expand] = decodingOf(response, signal)
-        const bytes = await read(chunks, statusText.length + sizeOfHeaders(headers), signal, expand)
-        const body = hop.method === 'HEAD' || isNullBodyStatus(status) ? null : bytes
+        const received = headersOf(response)
+        const bytes = await readDecoded(response, read, statusText.length + sizeOfHeaders(received), signal)
         const mask = createMask(secrets)
-        return {
-          status,
-          statusText: mask(statusText),
-          headers: headers.map(([name, value]) => [name, mask(value)]),
-          body: body && mask(body),
-          url: mask(hop.url.href),
-          redirected: redirects > 0,
-        }
+        const headers = received.map(([name, value]): [string, string] => [name, mask(value)])
+        const body = hop.method === 'HEAD' || isNullBodyStatus(status) ? null : mask(bytes)
+        const redirected = redirects > 0
+        return { status, statusText: mask(statusText), headers, body, url: mask(hop.url.href), redirected }
       } finally {
         // A response that was read to its end keeps its connection.
         response.destroy()

@@ -5,7 +5,7 @@
  */
 import { existsSync } from 'node:fs'
 import { delimiter, resolve } from 'node:path'
-import type { BuildFailure, BuildResult, Plugin } from 'esbuild'
+import type { BuildFailure, PluginBuild } from 'esbuild'
 import { LARGEST_PAYLOAD } from './options-read.ts'
 import { checked, checkFields, rule } from './options-rules.ts'
 import { createSandbox } from './sandbox-core.ts'
@@ -13,7 +13,6 @@ import { describeError, invalid, toError } from './shared-errors.ts'
 import { normalizeSpecifier, resolveBuiltIn } from './shared-specifier.ts'
 import type { ModuleEntry } from './types-core.ts'
 
-type Bundle = BuildResult<{ write: false; metafile: true }>
 /** Where the imports of the packages' browser builds lead, by `importKey`. An empty path is an empty module. */
 type Redirects = Map<string, string>
 
@@ -29,51 +28,44 @@ const quote = JSON.stringify
 const importKey = (importer: string, specifier: string, kind: string): string => quote([importer, specifier, kind])
 
 /** Each package is loaded on first use, and apart for `import` and `require`, which may lead to different files. */
-const entrySource = (names: string[]): string =>
-  names
-    .map((name) => `exports[${quote(name)}]=[()=>require(${quote(name)}),()=>require(${quote(`${ENTRY}/${name}`)})]`)
-    .join('\n')
+const entryLine = (name: string): string =>
+  `exports[${quote(name)}]=[()=>require(${quote(name)}),()=>require(${quote(`${ENTRY}/${name}`)})]`
 
-function linkSandbox(from: string, redirects: Redirects): Plugin {
-  return {
-    name: 'isolet',
-    setup({ onResolve, onLoad, resolve: resolveImport }) {
-      onResolve({ filter: /./ }, async ({ path, importer, kind, namespace, pluginData }) => {
-        if (pluginData) return undefined
-        if (path.startsWith(ENTRY)) return { path: `${path.slice(ENTRY.length + 1)}.mjs`, namespace: 'import' }
-        if (/^(?:node:)?process\/?$/.test(path)) return { path: 'module.exports=__isoletProcess', namespace: 'source' }
-        const target = redirects.get(importKey(namespace === 'file' ? importer : '', path, kind))
-        if (target !== undefined) return target ? { path: target } : { path: ';', namespace: 'source' }
-        if (resolveBuiltIn(path, '', () => false, true)) return { path, external: true }
-        if (importer !== '<stdin>') return undefined
-        // A package that exports nothing for `require` gives it what it gives `import`.
-        const options = { kind, resolveDir: from, pluginData: true }
-        const { errors } = await resolveImport(path, options)
-        return errors.length > 0 ? resolveImport(path, { ...options, kind: 'import-statement' }) : undefined
-      })
-      onLoad({ filter: /./, namespace: 'source' }, ({ path }) => ({ contents: path }))
-      onLoad({ filter: /./, namespace: 'import' }, ({ path }) => ({
-        contents: `export * as namespace from ${quote(path.replace(/\.mjs$/, ''))}`,
-        resolveDir: from,
-      }))
-    },
-  }
+function linkSandbox({ onResolve, onLoad, resolve: resolveImport }: PluginBuild, from: string, redirects: Redirects) {
+  onResolve({ filter: /./ }, async ({ path, importer, kind, namespace, pluginData }) => {
+    if (pluginData) return undefined
+    if (path.startsWith(ENTRY)) return { path: `${path.slice(ENTRY.length + 1)}.mjs`, namespace: 'import' }
+    if (/^(?:node:)?process\/?$/.test(path)) return { path: 'module.exports=__isoletProcess', namespace: 'source' }
+    const target = redirects.get(importKey(namespace === 'file' ? importer : '', path, kind))
+    if (target !== undefined) return target ? { path: target } : { path: ';', namespace: 'source' }
+    if (resolveBuiltIn(path, '', () => false, true)) return { path, external: true }
+    if (importer !== '<stdin>') return undefined
+    // A package that exports nothing for `require` gives it what it gives `import`.
+    const options = { kind, resolveDir: from, pluginData: true }
+    const { errors } = await resolveImport(path, options)
+    return errors.length > 0 ? resolveImport(path, { ...options, kind: 'import-statement' }) : undefined
+  })
+  onLoad({ filter: /./, namespace: 'source' }, ({ path }) => ({ contents: path }))
+  onLoad({ filter: /./, namespace: 'import' }, ({ path }) => ({
+    contents: `export * as namespace from ${quote(path.replace(/\.mjs$/, ''))}`,
+    resolveDir: from,
+  }))
 }
 
 /** Rejects with esbuild's errors. One is a module of Node's that the sandbox lacks, unless it is required in a `try`. */
-async function bundle(names: string[], from: string, builds: 'browser' | Redirects): Promise<Bundle> {
+async function bundle(names: string[], from: string, builds: 'browser' | Redirects) {
   const { build } = await import('esbuild').catch((error) => {
     throw refused(`bundlePackages needs esbuild. Run: npm install esbuild (${describeError(error).message})`)
   })
   const forBrowser = builds === 'browser'
   return build({
-    stdin: { contents: entrySource(names), resolveDir: from },
+    stdin: { contents: names.map(entryLine).join('\n'), resolveDir: from },
     absWorkingDir: from,
     nodePaths: process.env.NODE_PATH?.split(delimiter).filter(Boolean) ?? [],
     platform: forBrowser ? 'browser' : 'neutral',
     conditions: forBrowser ? ['worker'] : ['node', 'module-sync'],
     mainFields: forBrowser ? ['browser', 'main'] : ['main'],
-    plugins: [linkSandbox(from, forBrowser ? new Map() : builds)],
+    plugins: [{ name: 'isolet', setup: (plugin) => linkSandbox(plugin, from, forBrowser ? new Map() : builds) }],
     define: { 'import.meta.url': '"file:///"', 'import.meta.dirname': '"/"' },
     banner: { js: PROCESS },
     bundle: true,
