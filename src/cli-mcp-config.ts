@@ -82,14 +82,14 @@ function placeOf(file: string): Pick<Scope, 'file' | 'workspace' | 'cwd'> {
 }
 
 /** A name that a program can use as it is stays so, whatever else is respelled to the same. */
-function globalsFor(names: string[]): string[] {
-  const taken = new Set(names.filter((name) => providerName(name) === name))
-  return names.map((name, index) => {
-    const stem = providerName(name)
-    if (stem === name && names.indexOf(name) === index) return name
-    const free = freeName(stem, (each) => taken.has(each))
-    taken.add(free)
-    return free
+function withNames(servers: Omit<Server, 'name'>[]): Server[] {
+  const keys = servers.map(({ key }) => key)
+  const taken = new Set(keys.filter((key) => providerName(key) === key))
+  return servers.map((server, index) => {
+    const stem = providerName(server.key)
+    const name = stem === server.key && keys.indexOf(stem) === index ? stem : freeName(stem, (each) => taken.has(each))
+    taken.add(name)
+    return { ...server, name }
   })
 }
 
@@ -282,6 +282,5 @@ export function readConfig(given: string, log: (line: string) => void): Server[]
     }
   })
   if (servers.length === 0) throw new Error(`${path} has no server${entries.length > 0 ? ' that is enabled' : 's'}.`)
-  const names = globalsFor(servers.map(({ key }) => key))
-  return servers.map((server, index) => ({ ...server, name: names[index] as string }))
+  return withNames(servers)
 }

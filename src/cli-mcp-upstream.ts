@@ -285,17 +285,14 @@ export function startUpstream(server: Server, version: string, changed: () => vo
 
   async function start(): Promise<void> {
     if (source.kind === 'invalid') throw new Error(source.reason)
-    if (source.kind !== 'openapi') return tryToConnect(source)
-    const { file, baseUrl, headers } = source
-    const { tools = {}, description } = openApiProvider(name, readDocument(file), { baseUrl, headers })
-    offer(new Map(Object.entries(tools)) as ServerTools, description)
-  }
-
-  async function tryToConnect(source: Launch | Remote): Promise<void> {
+    if (source.kind === 'openapi') {
+      const { file, baseUrl, headers } = source
+      const { tools = {}, description } = openApiProvider(name, readDocument(file), { baseUrl, headers })
+      return offer(new Map(Object.entries(tools)) as ServerTools, description)
+    }
     const signedInAt = lastSignIn()
-    const opened = await connect({ server, source, version, signal: stop.signal, onTools: offer }).catch((error) =>
-      retry(error.message, false),
-    )
+    const target = { server, source, version, signal: stop.signal, onTools: offer }
+    const opened = await connect(target).catch((error) => retry(error.message, false))
     const began = Date.now()
     triedWith = signedInAt
     connection = opened

@@ -56,11 +56,7 @@ export function httpStatus(error: Error & { status?: unknown; code?: unknown }):
  * Shows each line that a stdio transport reads to `onLine`. One that is too long goes to `onOversized`, as in
  * `splitLines`, where the transport would have closed.
  */
-export function limitLines(
-  transport: McpTransport,
-  onLine: (line: Buffer) => void,
-  onOversized: (edge: string) => void,
-): void {
+export function limitLines(transport: object, onLine: (line: Buffer) => void, onOversized: (edge: string) => void) {
   const { _readBuffer: buffer } = transport as Internals
   if (!buffer) return
   const append = buffer.append.bind(buffer)

@@ -85,10 +85,7 @@ export function toolsOf(tools: ServerTools): Record<string, ToolDefinition> {
  * Gives `onTools` the server's tools before it resolves, and again whenever they differ. Resolves to a function that
  * lists them again if their `ttlMs` has passed or their session has ended, as each call also does.
  */
-export async function followTools(
-  client: McpClient,
-  onTools: (tools: ServerTools) => void,
-): Promise<() => Promise<void>> {
+export async function followTools(client: McpClient, onTools: (tools: ServerTools) => void) {
   const offered = client.getServerCapabilities?.() as { tools?: { listChanged?: boolean } } | undefined
   const announces = offered?.tools?.listChanged === true
   let refreshed: Promise<void> = Promise.resolve()

@@ -9,6 +9,8 @@ import { isRecord } from './options-rules.ts'
 interface Call {
   /** `'unsent'` also after a refusal, and while the server waits for input. */
   phase: 'unsent' | 'sent' | 'answered'
+  /** What the transport's messages and options know it by: a request id, a callback or its arguments. */
+  keys: unknown[]
   /** Aborts when the call is cancelled, or its reply is lost. */
   controller: AbortController
   /** HTTP responses that have been opened for it. */
@@ -69,7 +71,7 @@ function lose(call: Call | undefined, reason: string): void {
   if (call?.phase === 'sent') call.controller.abort(outcomeUnknown(reason))
 }
 
-/** Returns a map for the calls under way, by request id, callback and arguments. Other requests are left alone. */
+/** Returns a map for the calls under way, by each of their keys. The client's other requests are left alone. */
 function watchTransport(transport: McpTransport): Map<unknown, Call> {
   const calls = new Map<unknown, Call>()
   const byId = (id: unknown): Call | undefined => calls.get(String(id))
@@ -131,6 +133,7 @@ function watchTransport(transport: McpTransport): Map<unknown, Call> {
       call.resumesLeft = maxResumes ?? 0
     }
     calls.set(String(message.id), call).set(onresumptiontoken, call)
+    call.keys.push(String(message.id), onresumptiontoken)
     const requestSignal = options?.requestSignal ?? call.controller.signal
     await send(message, { ...options, onresumptiontoken, requestSignal }).catch((error) => {
       if (!showsRefusal(error)) throw error
@@ -169,9 +172,9 @@ export async function awaitReply(transport: McpTransport | undefined, input: unk
   signal.addEventListener('abort', cancel)
   // The SDK hands this option to `send`. When it repeats a request to give the server input, it keeps only the arguments.
   const onresumptiontoken = (): void => {}
-  const call: Call = { phase: 'unsent', controller, streams: 0, resumesLeft: 0 }
-  calls?.set(onresumptiontoken, call)
-  if (isRecord(input)) calls?.set(input, call)
+  const keys = isRecord(input) ? [onresumptiontoken, input] : [onresumptiontoken]
+  const call: Call = { phase: 'unsent', keys, controller, streams: 0, resumesLeft: 0 }
+  for (const key of keys) calls?.set(key, call)
   try {
     return await send({ signal: controller.signal, onresumptiontoken })
   } catch (error) {
@@ -180,6 +183,6 @@ export async function awaitReply(transport: McpTransport | undefined, input: unk
   } finally {
     call.phase = 'answered'
     signal.removeEventListener('abort', cancel)
-    for (const [key, each] of calls ?? []) if (each === call) calls?.delete(key)
+    for (const key of keys) calls?.delete(key)
   }
 }
