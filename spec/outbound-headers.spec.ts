@@ -124,6 +124,13 @@ describe('outbound.query', () => {
     assert.equal(await result(`(await fetch('${api.url}')).text()`, { outbound }), `No /?appid=${'*'.repeat(18)}!`)
   })
 
+  it('is masked in a header that repeats it as UTF-8', async (t) => {
+    const asSent = (url) => Buffer.from(decodeURIComponent(url)).toString('latin1')
+    const api = await listen(t, ({ url }, response) => response.setHeader('x-seen', asSent(url)).end())
+    const outbound = { hosts: [api.host], query: { [api.host]: { appid: `${SECRET}é€` } } }
+    assert.match(await result(`(await fetch('${api.url}')).headers.get('x-seen')`, { outbound }), /^\/\?appid=\*+$/)
+  })
+
   it('is not carried to another host by a redirect that copies it', async (t) => {
     const other = await listen(t)
     const api = await listen(t, ({ url }, response) => {

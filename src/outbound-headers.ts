@@ -80,6 +80,9 @@ export function secretsIn([name, value]: [string, string]): string[] {
   return [value, token, password.join(':') || user]
 }
 
+/** The text's bytes in UTF-8, each as one character. */
+const asUtf8 = (text: string): string => Buffer.from(text).toString('latin1')
+
 /** Overwrites with asterisks each credential that a server has repeated, in Latin-1 or UTF-8. Bytes are changed in place. */
 export function createMask(all: string[]) {
   const spellings = all
@@ -89,7 +92,8 @@ export function createMask(all: string[]) {
       const inForm = String(new URLSearchParams({ '': secret })).slice(1)
       return [inJson.replaceAll('/', '\\/'), inJson, encodeURIComponent(secret), inForm, secret]
     })
-    .flatMap((spelling) => [spelling, Buffer.from(spelling).toString('latin1')])
+    // A header's bytes arrive as Latin-1 text, which is then searched as UTF-8.
+    .flatMap((spelling) => [spelling, asUtf8(spelling), asUtf8(asUtf8(spelling))])
   // Longest first, since masking a secret that lies inside another would leave the rest of that one showing.
   const secrets = [...new Set(spellings)].sort((a, b) => b.length - a.length)
   return <Data extends string | Uint8Array>(data: Data): Data => {
