@@ -708,6 +708,22 @@ describe("An API's answer", () => {
     }
   })
 
+  it('says so to a tool that wraps it too, and only of a write that was accepted', async (t) => {
+    const handle = ({ url }, response) =>
+      response.writeHead(url === '/taken' ? 409 : 200).end(JSON.stringify('x'.repeat(30_000)))
+    const paths = { '/{kind}': { post: { operationId: 'post' }, get: { operationId: 'get' } } }
+    const { post, get } = (await mockApi(t, paths, { handle })).granted.providers[0].tools
+    const call = async ({ inputSchema, execute }, kind) =>
+      execute((await inputSchema['~standard'].validate({ kind })).value)
+    const tools = {
+      reworded: () => call(post, 'new').catch(({ message }) => Promise.reject(new Error(`No luck: ${message}`))),
+      readInstead: () => call(post, 'taken').catch(() => call(get, 'taken-already')),
+    }
+    const options = { providers: [{ name: 'own', tools }], payloadLimit: 20_000 }
+    assert.match((await failure('await own.reworded()', options)).error, /^No luck: .*The API accepted the request/)
+    assert.match((await failure('await own.readInstead()', options)).error, /^The answer of GET .* at a time\.$/)
+  })
+
   it('is given up when the run ends', async (t) => {
     const controller = new AbortController()
     let closed = false

@@ -19,6 +19,8 @@ const TEXT_TYPE = /^text\/|[/+](xml|yaml|x-yaml|x-ndjson|jsonl|javascript|x-www-
 /** The codes and messages with which `fetch` fails before it has written anything: in DNS, connecting or the TLS handshake. */
 const NEVER_SENT =
   /^(ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ConnectionRefused|UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER|bad port)$|CERT|^UNABLE_TO_VERIFY|HANDSHAKE_FAILURE|before secure TLS connection/
+/** A write whose answer is too large has had its effect, and the error must say so, or the program would send it again. */
+const ACCEPTED = 'The API accepted the request and only its answer is lost, so do not send this one again.'
 
 const mayWrite = (method: string): boolean => method !== 'GET' && method !== 'HEAD'
 
@@ -131,9 +133,6 @@ function networkError(thrown: unknown, label: string, method: string, wasAnswere
 export async function send(request: ApiRequest, added: Added, operation: Operation, context: ToolContext) {
   const { method, label, server, answers } = operation
   const call = currentCall()
-  // A write has had its effect by then, and the error must say so, or the program would send it again.
-  if (mayWrite(request.method))
-    call.ifTooLarge = 'The API accepted the request and only its answer is lost, so do not send this one again.'
   // Some APIs take their key in the query, and so in `baseUrl`.
   const secrets = [...added, ...server.searchParams].flatMap(secretsIn)
   const mask = createMask(secrets)
@@ -160,7 +159,7 @@ export async function send(request: ApiRequest, added: Added, operation: Operati
     signal.throwIfAborted()
     // A status of 400 or more is thrown as itself, whatever became of its body.
     if (!response || response.status < 400) {
-      if (isFault(thrown)) throw thrown
+      if (isFault(thrown)) throw mayWrite(method) ? { ...thrown, message: `${thrown.message} ${ACCEPTED}` } : thrown
       const error = networkError(thrown, label, method, response !== undefined)
       throw Object.assign(error, { message: maskQueryToo(error.message) })
     }
@@ -175,6 +174,8 @@ export async function send(request: ApiRequest, added: Added, operation: Operati
     const message = maskQueryToo(`${label} answered ${status} ${statusText}`.trim() + (words && `: ${words}`))
     throw Object.assign(new Error(message), { name: 'HttpError', status, headers, [RESPONSE_HEADERS]: headers })
   }
+  // A body within the limit can still pass it as a value, such as by its number of members.
+  if (mayWrite(method)) call.ifTooLarge = ACCEPTED
   const link = response.headers.get('link')
   if (link || request.url.search) call.page = pageNote(request, link, context)
   const answer =
