@@ -64,6 +64,6 @@ export function checked<Value>(check: () => Value): Value {
   try {
     return check()
   } catch (error) {
-    throw toError(asRefusal(error))
+    throw Object.assign(toError(asRefusal(error)), error instanceof Error && { cause: error })
   }
 }

@@ -150,13 +150,13 @@ export function resumedGrant(grant: Grant, program: ProgramRecord, loaded: Modul
 
 /** Lets a code tool learn its sandbox's defaults. By the sandbox's functions and not the object, so that a wrapper which keeps any one of them is known too. */
 const known = new WeakMap<object, Settings>()
-let members: (keyof Sandbox)[] = []
+const METHODS = 'execute resume inspect cancel invoke close closeSession closeHandles ready stats'.split(' ')
+const methodsOf = (sandbox: Sandbox): object[] => METHODS.map((name) => Reflect.get(sandbox, name))
 
 export function withDefaults(settings: Settings, sandbox: Sandbox): Sandbox {
-  members = Object.keys(sandbox) as typeof members
-  for (const name of members) known.set(sandbox[name], settings)
+  for (const method of methodsOf(sandbox)) known.set(method, settings)
   return sandbox
 }
 
 export const defaultsOf = (sandbox: Sandbox): Settings | undefined =>
-  members.map((name) => known.get(sandbox[name])).find(Boolean)
+  known.get(methodsOf(sandbox).find((method) => known.has(method)) as object)

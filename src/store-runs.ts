@@ -123,9 +123,9 @@ export function createStoredRuns(
   }
 
   /** One call of `resume`, or of `execute` with a `runId` or `continues`. */
-  function attempt(runId: string, asked: Grant, onResult: RunContext['onResult']): Run {
+  function attempt(method: 'execute' | 'resume', runId: string, asked: Grant, onResult: RunContext['onResult']): Run {
     const grant = { ...asked, askedAt: performance.now() }
-    const isResume = grant.decisions !== undefined
+    const isResume = method === 'resume'
     const store = storeUntil(grant.askedAt + grant.wallTimeout)
     const stored: RunContext['stored'] = { phase: isResume ? 'stored' : 'absent' }
     const cancels: RunContext['onResult'][] = []
