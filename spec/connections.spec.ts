@@ -2,8 +2,10 @@
 import assert from 'node:assert/strict'
 import { execFile, spawnSync } from 'node:child_process'
 import dns from 'node:dns/promises'
+import { once } from 'node:events'
 import https from 'node:https'
 import { syncBuiltinESMExports } from 'node:module'
+import net from 'node:net'
 import { describe, it } from 'node:test'
 import tls from 'node:tls'
 import { fileURLToPath } from 'node:url'
@@ -27,6 +29,18 @@ function resolveNames(test, answer) {
 
 describe("a run's connections", () => {
   const { result } = useSandbox()
+
+  const onLinux = { skip: process.platform !== 'linux' && 'needs a second loopback address' }
+  it("tries a host's next address when one refuses the connection", onLinux, async (t) => {
+    const server = await listen(t)
+    const gone = net.createServer().listen(server.port, '127.0.0.2')
+    await once(gone, 'listening')
+    await once(gone.close(), 'close')
+    resolveNames(t, () => ['127.0.0.2', '127.0.0.1'])
+    const name = `app.localhost:${server.port}`
+    const outbound = { hosts: [name, server.host, `127.0.0.2:${server.port}`] }
+    assert.equal(await result(rejectionOf(`http://${name}`), { outbound }), 'resolved with 200')
+  })
 
   it('connects to the very address it checked, and to a private one only if that is listed', async (t) => {
     const server = await listen(t)

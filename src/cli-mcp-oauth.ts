@@ -16,8 +16,8 @@ import {
 } from '@modelcontextprotocol/client'
 import type { Server } from './cli-mcp-config.ts'
 import { boundedFetch } from './mcp-limits.ts'
-import { orUndefined } from './mcp-replies.ts'
 import { isRecord } from './options-rules.ts'
+import { orElse } from './shared-errors.ts'
 
 export interface SignIn {
   /** The authorization server that issued the tokens. A refresh goes there, whatever the MCP server says later. */
@@ -47,7 +47,7 @@ const SHORTEST_TOKEN = 8
 
 function storedFile<Value>(path: string) {
   /** Missing or damaged, it is put right by signing in. */
-  const read = (): Value | undefined => orUndefined(() => JSON.parse(readFileSync(path, 'utf8')))
+  const read = (): Value | undefined => orElse(() => JSON.parse(readFileSync(path, 'utf8')), undefined)
 
   /** Other gateways read it at any moment, so it is replaced whole. */
   function write(value: Value): void {
@@ -84,7 +84,7 @@ export async function withLock<Value>(file: string, work: () => Value | Promise<
 export const oauthFetch: FetchLike = async (url, init) => {
   const response = await boundedFetch(url, { ...init, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) })
   const text = await response.clone().text()
-  const value = orUndefined(() => JSON.parse(text, (_, each) => each ?? undefined))
+  const value = orElse(() => JSON.parse(text, (_, each) => each ?? undefined), undefined)
   return value === undefined ? response : Response.json(value, response)
 }
 

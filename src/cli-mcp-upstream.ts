@@ -19,8 +19,9 @@ import { listTools, type McpClient } from './mcp-client.ts'
 import { httpStatus } from './mcp-internals.ts'
 import { boundedFetch, MAX_MESSAGE_BYTES, splitLines } from './mcp-limits.ts'
 import { followTools, type ServerTools, toolsOf } from './mcp-provider.ts'
-import { orUndefined, outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
+import { outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
 import { openApiProvider } from './openapi.ts'
+import { orElse } from './shared-errors.ts'
 
 export type Upstream = ReturnType<typeof startUpstream>
 type Way = 'stdio' | 'stdio 2026' | 'http' | 'http 2025' | 'sse'
@@ -68,7 +69,7 @@ const within = (ms: number, work: unknown): Promise<unknown> =>
 
 const running = new Set<number>()
 /** The process may have just ended. */
-const kill = (pid: number, name: string): unknown => running.has(pid) && orUndefined(() => process.kill(pid, name))
+const kill = (pid: number, name: string): unknown => running.has(pid) && orElse(() => process.kill(pid, name), false)
 
 process.on('exit', () => {
   for (const pid of running) kill(pid, 'SIGKILL')

@@ -4,9 +4,10 @@ import { distinctKeys, providerName } from './agent-catalog.ts'
 import { parseJson } from './agent-json.ts'
 import type { Provider, ToolDefinition } from './index.ts'
 import { callTool, type ListedTool, listTools, type McpClient, sessionOf, watchList } from './mcp-client.ts'
-import { orUndefined, outcomeUnknown } from './mcp-replies.ts'
+import { outcomeUnknown } from './mcp-replies.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
+import { orElse } from './shared-errors.ts'
 
 /** By the server's own names. */
 export type ServerTools = Map<string, ToolDefinition>
@@ -19,7 +20,7 @@ export const ARRIVES_PARSED =
 const SHORTEST_TTL_MS = 1000
 
 function parseText(text: string): unknown {
-  const value = orUndefined(() => parseJson(text))
+  const value = orElse(() => parseJson(text), undefined)
   // A version such as 1.10 would not survive as a number.
   return value === undefined || (typeof value === 'number' && String(value) !== text.trim()) ? text : value
 }
@@ -28,7 +29,7 @@ function parseText(text: string): unknown {
 function withExactIntegers(structured: unknown, texts: string[]): unknown {
   const isLong = (text: string): boolean => /\d{16}/.test(text)
   if (!texts.some(isLong)) return structured
-  const tryParse = (text: string): unknown => orUndefined(() => JSON.parse(text))
+  const tryParse = (text: string): unknown => orElse(() => JSON.parse(text), undefined)
   // Python's SDK sends a list as one text for each item, and puts what is no object under `result`.
   const items = texts.map((text) => (tryParse(text) === undefined ? JSON.stringify(text) : text))
   const copies = [...texts.filter(isLong), `[${items}]`].flatMap((text) => [text, `{"result":${text}}`])

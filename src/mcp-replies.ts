@@ -5,6 +5,7 @@ import { httpStatus, limitLines, setDefaultFetch, tapEventSource, tapResponses }
 import { boundedFetch, idAtEdge, MAX_MESSAGE_BYTES, OVERSIZED, splitLines } from './mcp-limits.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
+import { orElse } from './shared-errors.ts'
 
 interface Call {
   /** `'unsent'` also after a refusal, and while the server waits for input. */
@@ -36,15 +37,6 @@ export function outcomeUnknown(reason: string, cause?: unknown): Error {
   return Object.assign(error, { name: 'ToolOutcomeUnknownError', status })
 }
 
-/** What `work` returns, or `undefined` if it throws. */
-export function orUndefined<Value>(work: () => Value): Value | undefined {
-  try {
-    return work()
-  } catch {
-    return undefined
-  }
-}
-
 /** Whether an error from `send` shows that the call did not run. A 5xx does not: a proxy may have given up waiting. */
 function showsRefusal(error: unknown): boolean {
   if (!(error instanceof Error)) return false
@@ -55,7 +47,7 @@ function showsRefusal(error: unknown): boolean {
 
 /** Servers also write logs to standard output, and those may be JSON with an `id`. */
 function replyId(text: string): unknown {
-  const message = orUndefined(() => Object(JSON.parse(text)))
+  const message = orElse(() => Object(JSON.parse(text)), undefined)
   if (!message) return text.includes('"jsonrpc"') ? idAtEdge(`${text}\n`) : undefined
   const isReply = message.method === undefined && ['jsonrpc', 'result', 'error'].some((key) => key in message)
   return isReply ? message.id : undefined

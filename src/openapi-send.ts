@@ -11,7 +11,7 @@ import { PUBLIC_ONLY } from './outbound-grant.ts'
 import { type Added, createMask, secretsIn, withoutQuery } from './outbound-headers.ts'
 import { createNativeFetch, nextHop } from './outbound-native.ts'
 import type { PageNote } from './shared-codec-format.ts'
-import { isFault } from './shared-errors.ts'
+import { isFault, orElse } from './shared-errors.ts'
 import { toolAlias } from './shared-names.ts'
 import { RESPONSE_HEADERS } from './shared-private.ts'
 
@@ -52,11 +52,8 @@ function restrictRedirect(from: Hop, to: Hop, server: URL): Hop {
 
 /** `undefined` if the bytes are not text in the type's charset. */
 function decode(bytes: Uint8Array, type: string): string | undefined {
-  try {
-    return new TextDecoder(/charset="?([\w-]+)/i.exec(type)?.[1], { fatal: true }).decode(bytes)
-  } catch {
-    return undefined
-  }
+  const charset = /charset="?([\w-]+)/i.exec(type)?.[1]
+  return orElse(() => new TextDecoder(charset, { fatal: true }).decode(bytes), undefined)
 }
 
 const essenceOf = (type: string): string => type.replace(/;.*/s, '').trim().toLowerCase()
