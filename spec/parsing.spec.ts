@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import * as fc from 'fast-check'
 import { readCommonForm } from '../src/engine-parse.ts'
+import { createSandbox } from '../src/index.ts'
 import { prepareProgram } from '../src/program-prepare.ts'
 import mistakes from './cases/mistakes.json' with { type: 'json' }
 import programs from './cases/programs.json' with { type: 'json' }
@@ -47,7 +48,7 @@ describe('A program of a common form', () => {
       ),
       ...'async () => {|const a = 1|throw a|new.target|f<T>(a)|<!--|do|while (a)|function f() {}|yield'.split('|'),
     ]
-    pieces.push('throw new Error(a)', 'throw new Error(a).', 'for (f() of a)', 'for (f() in a)')
+    pieces.push('throw new Error(a)', 'throw new Error(a).', 'for (f() of a)', 'for (f() in a)', 'f()<<=1')
     const piece = fc.tuple(fc.constantFrom(...pieces), fc.constantFrom('', ' ', '\n')).map((both) => both.join(''))
     const middle = fc.array(piece, { maxLength: 5 }).map((all) => all.join(''))
     let taken = 0
@@ -66,6 +67,20 @@ describe('TypeScript that is slow to parse', () => {
 
   it('is still read', async () => {
     assert.equal(await result(nested(10)), 1)
+  })
+
+  it("sends the worker's next TypeScript to the isolate too, where a flood of it stalls no other run", async () => {
+    await using sandbox = createSandbox({ workers: 1 })
+    const heaps = []
+    const onExecutionSettled = ({ usage }) => heaps.push(usage.heapBytes)
+    for (const code of [nested(1), nested(12), nested(1), 'for (const n of [1]) n\n1'])
+      assert.equal((await sandbox.execute({ code, onExecutionSettled })).result, 1)
+    // An isolate that parses holds the parser.
+    const [quick] = heaps
+    assert.deepEqual(
+      heaps.map((bytes) => bytes > 1.5 * quick),
+      [false, true, true, false],
+    )
   })
 
   it('times out by itself, while its worker serves another run', async () => {
