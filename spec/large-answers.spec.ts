@@ -70,8 +70,14 @@ inBothModes("A tool's large answer", ({ isolation, sandbox, run, result, failure
     const code = 'return await Promise.all([1, 2].map(() => tools.get().catch((error) => error.message)))'
     const numbers = rowsOf(130_000, (id) => ({ a: id / 7, b: id / 11, c: id / 13, d: id / 17, e: id / 19 }))
     const wide = rowsOf(50_000, (id) => ({ note: '漢字'.repeat(60) + id }))
-    for (const items of [numbers, wide]) {
-      const messages = await result(code, withTools({ get: () => ({ items }) }, { memoryLimit: 16 }))
+    const notes = rowsOf(70_000, (id) => ({ id, name: `row ${id}`, note: 'x'.repeat(60) }))
+    const inParts = [
+      { a: notes, b: notes, c: notes },
+      { notes, numbers },
+      { notes, text: '漢'.repeat(4_000_000) },
+    ]
+    for (const answer of [{ numbers }, { wide }, ...inParts]) {
+      const messages = await result(code, withTools({ get: () => answer }, { memoryLimit: 12 }))
       for (const message of messages) assert.match(message, /larger than the payloadLimit/)
     }
   })

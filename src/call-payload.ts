@@ -23,6 +23,8 @@ const { types } = process.getBuiltinModule('node:util')
 const MIN_SLICED_CHARS = 256 * 1024
 const MIN_SLICED_ITEMS = 64
 const SLICE_CHARS = 64 * 1024
+/** The longest number in JSON, with its key's punctuation. */
+const MOST_MEMBER_CHARS = 28
 
 const QUOTE = 34
 const BACKSLASH = 92
@@ -152,14 +154,15 @@ export function valueReply(
   const held: string[] = []
   function send(slice: string, share: number): void {
     const size = Buffer.byteLength(slice) - 2
-    // An answer that is refused must not fill the guest's memory first, so one that may near the limit waits to be measured.
+    // Escapes and wide characters can make it far larger than it seemed. Then it waits to be measured.
     if (held.length > 0 || sliced + size / Math.min(share, 1) > limit / 2) held.push(slice)
     else sendSlice(slice)
     sliced += size
     if (sliced > limit) throw tooLarge(what, limit)
   }
-  function write(json: unknown, minLength: number): string {
-    if (minLength < MIN_SLICED_CHARS) return JSON.stringify(json)
+  function write(json: unknown, size: number, members: number): string {
+    // An answer that is refused must not fill the guest's memory first, so one that may pass the limit goes whole.
+    if (size + members < MIN_SLICED_CHARS || 2 * size + MOST_MEMBER_CHARS * members > limit) return JSON.stringify(json)
     const written = writeInSlices(json, send)
     outline = written.outline
     return written.text

@@ -100,8 +100,8 @@ interface EncodeOptions {
   strict?: boolean
   /** Such a value is an error only as the whole. Deeper, this is given a warning that it became `{}`. */
   onEmptied?: (warning: string) => void
-  /** Takes the place of `JSON.stringify`. It is told how many characters the text will have at least. */
-  write?: (json: unknown, minLength: number) => string
+  /** Takes the place of `JSON.stringify`. `size` counts the value's characters and bytes, and not its punctuation. */
+  write?: (json: unknown, size: number, members: number) => string
 }
 
 interface Walk {
@@ -388,7 +388,7 @@ export function encode(value: unknown, options: EncodeOptions): Packet {
   charge(walk, 0)
   const json = prepared === OMITTED ? tagged('undefined') : prepared
   const write = !walk.patched && hasOwn(options, 'write') && options.write
-  const text = write ? write(json, walk.size - walk.binarySize + walk.members) : stringify(json)
+  const text = write ? write(json, walk.size, walk.members) : stringify(json)
   walk.size = text.length + walk.binarySize
   charge(walk, 0)
   return { text, bytes: joinBinaries(walk) }
