@@ -316,10 +316,10 @@ export interface SandboxOptions extends RunOptions {
   isolation?: 'process' | 'inline' | undefined
   /**
    * The most worker processes that take runs. Default: the number of cores, and at least 4, of which those beyond the
-   * cores start only when the others are crowded.
+   * cores start only when the others are crowded or silent.
    */
   workers?: number | undefined
-  /** Runs share a worker only when every worker is busy; `1` never shares. Default: 64. */
+  /** The most runs on one worker. They share only when none is free and no other would start. Default: 64. */
   runsPerWorker?: number | undefined
   /** Runs that may wait for room before one fails as `BUSY`. Default: 1,000. */
   queueLimit?: number | undefined
