@@ -97,6 +97,7 @@ describe('A large catalog', () => {
       for (const [at, names] of Object.values(wanted).entries())
         for (const name of names.split(' ')) assert.ok(methodsIn(answers[at]).includes(name), name)
       assert.match(answers[4], /No tool matches "order a pizza"/)
+      assert.match((await search(['weather, merge a pull request, list branches']))[0], /No tool matches "weather"\./)
     })
 
     it('lists too many names by their first word, and those under a word when asked', async () => {
@@ -304,6 +305,28 @@ describe('A large catalog', () => {
       const tools = Object.fromEntries(Array.from({ length: 10_000 }, (_, at) => [`report${at}`, tool(at)]))
       return { reads, provider: { name: 'archive', description: 'Old. '.repeat(999), tools: Object.freeze(tools) } }
     }
+
+    it('reads few of many large schemas to learn that they pass describeLimit, and declares those that are equal', () => {
+      const read = new Set()
+      function descriptionOf(keyOf) {
+        const tools = Array.from({ length: 128 }, (_, at) => {
+          const fields = Array.from({ length: 200 }, (_, field) => [keyOf(at, field), { type: 'string' }])
+          const get = () => read.add(at) && Object.fromEntries(fields)
+          return [`t${at}`, { execute, inputSchema: Object.defineProperty({ type: 'object' }, 'properties', { get }) }]
+        })
+        const providers = [{ name: 'api', tools: Object.fromEntries(tools) }]
+        return codeTool({ sandbox, providers, describeLimit: 20_000 }).description
+      }
+      assert.doesNotMatch(
+        descriptionOf((at, field) => `field_${at}_${field}`),
+        /t127\(/,
+      )
+      assert.equal(read.size, 16)
+      assert.match(
+        descriptionOf((_, field) => `field_${field}`),
+        /t127\(/,
+      )
+    })
 
     it('reads no schema to learn that they pass describeLimit, and no frozen tool twice', async () => {
       const { reads, provider } = counted()

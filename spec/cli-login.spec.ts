@@ -110,6 +110,17 @@ describe('isolet login', { concurrency: 2 }, () => {
     assert.doesNotMatch(gateway.said() + (await gateway.description()), /secret-/)
   })
 
+  it('lets a program that failed for want of it be continued', async (t) => {
+    const { config, HOME, open, state } = await setUp(t)
+    const gateway = await open()
+    const [failure] = (await gateway.ask('execute', { code: 'my_api.read()' })).content
+    assert.match(failure.text, /"my_api.read":{"failed":1/)
+    await login([config], HOME)
+    const line = failure.text.split('\n').at(-1)
+    assert.match(line, /^\/\/ continues/)
+    assert.deepEqual([await gateway.result(`${line}\nmy_api.read()`), state.made], [READ, 1])
+  })
+
   it('serves the next program, even if the gateway was trying to connect meanwhile', async (t) => {
     const { config, HOME, open, state } = await setUp(t)
     const gateway = await open()

@@ -83,7 +83,7 @@ describe('isolet mcp reads', () => {
         api: { type: 'remote', url, oauth: false, headers: { 'X-Key': '{env:TOKEN}' } },
         off: { type: 'local', command: ['absent'], enabled: false },
       },
-      tools: { 'my_rows_delete_*': false },
+      tools: { 'my_rows_delete_*': false, 'MY_ROWS_*': false },
       permission: { '*': 'ask', 'my_rows_c?ash': 'deny', bash: { '*': 'deny' } },
       agent: { build: { tools: { my_rows_delete_row: true } }, plan: { tools: { '*': false } } },
     }

@@ -56,6 +56,23 @@ describe('isolet mcp --http', () => {
     assert.deepEqual([await status({}, '/sse'), await status({ 'mcp-session-id': 'other' })], [404, 404])
   })
 
+  it("gives a session of its own to a client that starts with another server's", async (t) => {
+    const { url } = await listen(t)
+    const params = { protocolVersion: '2025-06-18', capabilities: {}, clientInfo: { name: 'spec', version: '1' } }
+    const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'initialize', params })
+    const response = await fetch(url, { method: 'POST', headers: { ...HEADERS, 'mcp-session-id': 'other' }, body })
+    assert.match(await response.text(), /"serverInfo"/)
+    assert.match(response.headers.get('mcp-session-id'), /^[\da-f-]{36}$/)
+  })
+
+  it('clears the timer of a question that was answered', async (t) => {
+    const { run } = await (await listen(t, { confirm: 'writes' })).join('auto', () => ({ action: 'accept' }))
+    const [set, clear] = ['setTimeout', 'clearTimeout'].map((name) => t.mock.method(globalThis, name).mock)
+    await run('disk.drop(1)')
+    const [{ result: timer }] = set.calls.filter((call) => call.arguments[1] === 3_600_000)
+    assert.ok(clear.calls.some((call) => call.arguments[0] === timer))
+  })
+
   it('says that a port is in use', async (t) => {
     const { url, close, closed } = await listen(t)
     await assert.rejects(listen(t, { port: Number(url.port) }), /port \d+: it is in use/)

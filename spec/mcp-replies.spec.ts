@@ -16,7 +16,7 @@ const MIB = 2 ** 20
 const UNKNOWN = /^ToolOutcomeUnknownError: .*may have had its effect/
 const one = { Client, SSEClientTransport, StdioClientTransport, StreamableHTTPClientTransport }
 const LINES = { '1.x': one, '2.x': { ...two, StdioClientTransport: Stdio2 } }
-const { result } = useSandbox()
+const { result, sandbox } = useSandbox()
 
 /** A program that makes one call of each kind at once, and gives each its value or its error as text. */
 const each = (tool, kinds, more = {}) =>
@@ -156,6 +156,75 @@ describe('A call through mcpProvider', () => {
         assert.deepEqual(await run(each('work', ['d'])), ['d'])
       })
 
+    /** The server drops its session with each call of a kind in `endings`, which says what then becomes of that call. */
+    async function fickle(t, endings, { onHello = () => true, client = new sdk.Client(info) } = {}) {
+      const state = { made: [], sessions: 0, session: undefined }
+      function onCall({ arguments: { kind } }, response, reply) {
+        state.made.push(kind)
+        if (!endings[kind]) return response.end(reply(text(kind)))
+        state.session = 'forgotten'
+        endings[kind](response, reply)
+      }
+      const { url, requests } = await listen(t, (request, response, body) => {
+        const { method } = JSON.parse(String(body) || '{}')
+        if (method === 'initialize') state.session = `s${++state.sessions}`
+        else if (request.headers['mcp-session-id'] !== state.session) return response.writeHead(404).end()
+        response.setHeader('mcp-session-id', state.session)
+        if (method !== 'notifications/initialized' || onHello(state.sessions))
+          remote({ onCall })(request, response, body)
+      })
+      const granted = await grant(t, client, new sdk.StreamableHTTPClientTransport(new URL(url)))
+      return { state, requests, granted, call: async (kind) => (await result(each('work', [kind]), granted))[0] }
+    }
+    const paid = (response, reply) => response.end(reply(text('paid')))
+
+    it(`repeats only the request that was refused, of those that a caller's callTool makes, with ${line}`, async (t) => {
+      const client = new sdk.Client(info)
+      const own = client.callTool.bind(client)
+      const note = (kind) => own({ name: 'work', arguments: { kind } })
+      client.callTool = (...args) => note('before').then(() => own(...args).finally(() => note('after')))
+      const { state, call } = await fickle(t, { before: paid, pay: paid }, { client })
+      assert.deepEqual([await call('pay'), state.made, state.sessions], ['paid', ['before', 'pay', 'after'], 3])
+    })
+
+    it(`is not repeated for an answer that reads as a refusal, with ${line}`, async (t) => {
+      const failing = (error) => (response, reply) => response.end(JSON.stringify({ ...JSON.parse(reply()), error }))
+      const { state, call } = await fickle(t, {
+        code: failing({ code: 404, message: 'gone' }),
+        text: failing({ code: -32603, message: 'Error POSTing to endpoint (HTTP 404): gone' }),
+      })
+      for (const kind of ['text', 'code']) assert.match(await call(kind), /gone/)
+      assert.deepEqual(state.made, ['text', 'code'])
+    })
+
+    it(`outlasts a handshake that is never acknowledged, and is not sent once its run ends, with ${line}`, async (t) => {
+      const stop = new AbortController()
+      const onHello = (sessions) => sessions === 1 || stop.abort()
+      const { state, call, granted } = await fickle(t, { pay: paid }, { onHello })
+      await call('pay')
+      await sandbox.execute({ ...granted, code: each('work', ['cancelled']), signal: stop.signal })
+      assert.deepEqual([await call('next'), state.made], ['next', ['pay', 'next']])
+    })
+
+    it(`throws if its session ends before its reply, and is not resumed in the next, with ${line}`, async (t) => {
+      const wait = setTimeout
+      t.mock.method(globalThis, 'setTimeout', (run, ms, ...rest) => wait(run, ms === 10_000 ? 50 : ms, ...rest))
+      let events: unknown
+      function streamed(response) {
+        events = response.writeHead(200, EVENTS)
+        events.write('id: 1\nretry: 1\ndata:\n\n')
+      }
+      const { state, call, requests } = await fickle(t, { json() {}, streamed })
+      for (const kind of ['json', 'streamed']) {
+        const open = call(kind)
+        await until(() => state.made.includes(kind))
+        assert.equal(await call('next'), 'next')
+        events?.end()
+        assert.match(await open, /^ToolOutcomeUnknownError: The server's session ended/)
+      }
+      assert.ok(requests.every(({ headers }) => !headers['last-event-id']))
+    })
+
     it(`throws for a line that cannot be read, and not for a log, with ${line} over stdio`, async (t) => {
       const entry = { ...upstream(), env: { RAW: '1' }, stderr: 'ignore', maxBufferSize: 100_000 }
       const granted = await grant(t, new sdk.Client(info), new sdk.StdioClientTransport(entry))
@@ -226,6 +295,17 @@ describe('The gateway', () => {
       await gateway.error('api.work()')
       assert.match(await gateway.result('api.work().catch(String)'), /^Error: The server api is unavailable/)
     })
+
+  it('fails a call at once while a try to connect that was already under way hangs', async (t) => {
+    let handle = remote({})
+    const { url } = await listen(t, (...args) => handle(...args))
+    const gateway = await open(t, { api: { url, oauth: false } })
+    handle = (_, response) => response.writeHead(401).end()
+    await gateway.error('api.work()')
+    await new Promise((resolve) => (handle = resolve))
+    const code = "Promise.race([api.work().catch(String), new Promise((done) => setTimeout(done, 8000, 'waiting'))])"
+    assert.match(await gateway.result(code), /is unavailable/)
+  })
 
   it('lists again when the ttlMs of a list has passed, and not before', async (t) => {
     const names = ['work']

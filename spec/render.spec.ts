@@ -76,6 +76,13 @@ describe('what a model is shown', () => {
     assert.match(JSON.stringify(deep.result), /{"v":{"\[1 keys left out\]":null}}/)
   })
 
+  it('is any value that is nested as deeply as a result may be, cut where its JSON would be deeper', async () => {
+    const nested = (level) => shown(`let v = 0; for (let i = 0; i < 999; i++) v = ${level}; return v`)
+    for (const level of ['[v]', '{ v }']) assert.deepEqual(Object.keys(await nested(level)), ['result'])
+    for (const level of ['new Map([[1, v]])', 'new Map([[v, 1]])', 'new Set([v])'])
+      assert.deepEqual(Object.keys(await nested(level)), ['result', 'truncated'])
+  })
+
   it('keeps the error and the last words when a program floods its logs', async () => {
     const flood = 'for (let i = 0; i < 5000; i++) console.log("line", i);\nthrow new Error("\\0".repeat(9000))'
     const { error, logs } = await shown(flood, 2000)

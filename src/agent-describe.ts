@@ -101,11 +101,15 @@ const knownLength = cacheByProviders((providers) => ({
 /** The declarations, if they have at most `room` characters. */
 export function describeWithin(providers: Providers, room: number): string | undefined {
   const known = knownLength(providers)
+  // A sample of the tools often shows that all are too many. Only half of it counts, since more tools share more types.
+  for (let step = 64, seen = 0; step > 1 && known.length <= room; step /= 8) {
+    const sample = (provider: Provider) => ({ provider, tools: catalogOf(provider).filter(() => ++seen % step === 0) })
+    known.length = Math.max(known.length, describeWhole(providers.map(sample)).length / 2)
+  }
   if (known.length > room) return undefined
   const text = describeProviders(providers)
-  if (text.length <= room) return text
   known.length = text.length
-  return undefined
+  return text.length <= room ? text : undefined
 }
 
 /**
@@ -125,7 +129,10 @@ export function describeWithin(providers: Providers, room: number): string | und
 export function describeProviders(providers: readonly Provider[]): string {
   // Describing what no run would accept only hides the mistake until later.
   checked(() => grantProviders(providers))
-  const chosen = providers.map(allOf)
+  return describeWhole(providers.map(allOf))
+}
+
+function describeWhole(chosen: Chosen[]): string {
   const viewOf: ViewOf = ({ description }) => ({ description, input: WHOLE, output: WHOLE })
   const { globals, declarations, stubs } = declare(chosen, readTypes(chosen), viewOf)
   if (stubs.length > 0) stubs.unshift('// These types are left out, since a schema that reaches them is too large.')

@@ -1,4 +1,5 @@
 // What a model is shown of a run: JSON of a bounded size, in which every cut says what it left out.
+import { MAX_DEPTH } from './shared-codec-format.ts'
 import type { ExecuteResult, Failure } from './types.ts'
 
 type Image = { type: 'image'; data: string; mimeType: string }
@@ -106,6 +107,8 @@ export function fitJson(root: unknown, room: number, imageRoom = 0, earlier: Ima
     }
 
     function write(given: unknown, depth: number): string {
+      // One level of Maps is three of JSON, so a value that the codec allows could overflow the stack.
+      if (depth > MAX_DEPTH + 1) left = -1
       if (left < 0) return ''
       const found = parts.get(given) ?? takeApart(given)
       if (typeof given === 'object') parts.set(given, found)

@@ -1,7 +1,7 @@
 // Finds the servers in an MCP client's config file, and keeps what it gives each out of the messages about it.
 import { existsSync, realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
-import { basename, delimiter, dirname, isAbsolute, matchesGlob, resolve } from 'node:path'
+import { basename, delimiter, dirname, isAbsolute, resolve } from 'node:path'
 import { freeName, providerName } from './agent-catalog.ts'
 import { readOffer, readSource, recordOf, type Scope, type Source } from './cli-mcp-entry.ts'
 import { expandHome, readJson, readText, readToml } from './cli-mcp-files.ts'
@@ -165,7 +165,8 @@ function opencode(config: Fields, file: string): Dialect {
 
   function allows(server: string, tool: string): boolean {
     const name = `${server}_${tool}`.replace(/[^\w-]/g, '_')
-    const matches = ([pattern]: unknown[]): boolean => matchesGlob(name, String(pattern).replace(/[^\w*?-]/g, '_'))
+    const sourceOf = (glob: string): string => glob.replace(/[^\w-]/g, (char) => ({ '?': '.', '*': '.*' })[char] ?? '_')
+    const matches = ([pattern]: unknown[]): boolean => new RegExp(`^${sourceOf(String(pattern))}$`).test(name)
     return [switches, denials].every((rules) => !rules.findLast(matches)?.[1])
   }
 

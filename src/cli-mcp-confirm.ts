@@ -24,6 +24,7 @@ interface Ticket {
   consent: Consent
   /** How many times the client has been sent to ask. */
   round: number
+  timer: NodeJS.Timeout
   /** Set once the run has been ended without its answers. */
   ended?: Promise<ExecuteResult>
 }
@@ -157,9 +158,8 @@ export function confirming(mode: Mode, confirm: Confirm): Execute {
   const abandon = (ticket: Ticket, reason: string) => (ticket.ended ??= end(ticket.suspended.runId, reason))
 
   function expire(name: string): void {
-    const ticket = tickets.get(name)
+    abandon(tickets.get(name) as Ticket, 'the user did not answer in time.').catch(() => {})
     tickets.delete(name)
-    if (ticket) abandon(ticket, 'the user did not answer in time.').catch(() => {})
   }
 
   /** From 2026-07-28 on, the client calls again with each answer under its call's id. One that it leaves out is asked again. */
@@ -169,6 +169,7 @@ export function confirming(mode: Mode, confirm: Confirm): Execute {
     // A ticket is good once, and only for the same program.
     if (state !== undefined && ticket?.code !== code) return textAnswer(STALE, true)
     tickets.delete(state)
+    clearTimeout(ticket?.timer)
     if (ticket?.ended) return answerFor(mode, await ticket.ended, code)
     // The client need not say that it has given up, and a suspended run holds the session.
     if (session && !ticket) await Promise.all(tickets.values().map((each) => abandon(each, OVERTAKEN)))
@@ -193,8 +194,8 @@ export function confirming(mode: Mode, confirm: Confirm): Execute {
         const asked = round + 1 < MAX_ROUNDS ? consent.firstOfEach(suspended.pending) : suspended.pending
         const questions = asked.map((call) => [call.callId, inputRequired.elicit(question(call))])
         const requestState = crypto.randomUUID()
-        tickets.set(requestState, { code, suspended, consent, round: round + 1 })
-        setTimeout(expire, ANSWER_TIMEOUT_MS, requestState).unref()
+        const timer = setTimeout(expire, ANSWER_TIMEOUT_MS, requestState).unref()
+        tickets.set(requestState, { code, suspended, consent, round: round + 1, timer })
         return inputRequired({ inputRequests: Object.fromEntries(questions), requestState })
       }
       outcome = await askInCall(suspended.pending, consent, mcpReq).then(

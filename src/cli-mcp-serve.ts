@@ -69,7 +69,10 @@ const refusal = (status: number, message: string, headers = {}): Response =>
  */
 async function serveLegacy(service: Service, exchanges: Set<Exchange>, request: Request, response: ServerResponse) {
   const session = request.headers.get('mcp-session-id')
-  if (session && !SESSION_ID.test(session)) return refusal(404, 'Session not found')
+  const bodyOf = (copy: Request): Promise<unknown> => copy.json().catch(() => undefined)
+  // A client that starts afresh may still send the id that another server gave it.
+  if (session && !SESSION_ID.test(session) && !isInitializeRequest(await bodyOf(request.clone())))
+    return refusal(404, 'Session not found')
   if (!session && request.method !== 'POST') return refusal(405, 'Method not allowed.', { allow: 'POST' })
   if (request.method === 'DELETE') return refusal(405, 'A session holds nothing to end.', { allow: 'GET, POST' })
   const [server, transport] = [newServer(service), new WebStandardStreamableHTTPServerTransport()]

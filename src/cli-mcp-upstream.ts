@@ -17,7 +17,7 @@ import { filesOf, withSignIn } from './cli-mcp-oauth.ts'
 import type { Provider } from './index.ts'
 import { listTools, type McpClient } from './mcp-client.ts'
 import { httpStatus } from './mcp-internals.ts'
-import { boundedFetch, MAX_MESSAGE_BYTES, splitLines } from './mcp-limits.ts'
+import { boundedFetch, MAX_MESSAGE_BYTES, splitLines, within } from './mcp-limits.ts'
 import { followTools, type ServerTools, toolsOf } from './mcp-provider.ts'
 import { outcomeUnknown, type Refusal, withCauses } from './mcp-replies.ts'
 import { openApiProvider } from './openapi.ts'
@@ -63,9 +63,6 @@ const STABLE_MS = 10_000
 const RESTART_WAIT_MS = 10_000
 /** How long a search or a program waits for a fresh list of tools. */
 const REFRESH_WAIT_MS = 2000
-
-const within = (ms: number, work: unknown): Promise<unknown> =>
-  Promise.race([work, sleep(ms, undefined, { ref: false })])
 
 const running = new Set<number>()
 /** The process may have just ended. */
@@ -309,8 +306,13 @@ export function startUpstream(server: Server, version: string, changed: () => vo
   function retry(reason: string, isAwaited: boolean): undefined {
     if (stop.signal.aborted) return
     fail(reason)
-    const { promise: due, resolve: hurry } = Promise.withResolvers<void>()
-    attempt = { ended: within(delay, due).then(start), hurry, isAwaited }
+    const { promise: hurried, resolve } = Promise.withResolvers<true>()
+    const ended = within(delay, hurried).then((wasHurried) => {
+      // Calls wait for a try that their own program began. One that was already under way may be hanging.
+      if (wasHurried) attempt.isAwaited = true
+      return start()
+    })
+    attempt = { ended, hurry: () => resolve(true), isAwaited }
     delay = Math.min(delay * 2, LONGEST_DELAY_MS)
   }
 
@@ -320,7 +322,6 @@ export function startUpstream(server: Server, version: string, changed: () => vo
     // A try that is under way may have begun just before the login.
     for (let tries = 0; source.kind === 'url' && !connection && tries < 2; tries++) {
       attempt.hurry()
-      attempt.isAwaited = true
       if (lastSignIn() === triedWith) return
       await within(RESTART_WAIT_MS, attempt.ended)
     }

@@ -63,9 +63,9 @@ export async function main(args: string[], log: (line: string) => void, version:
     modules,
     files: {},
     // Only a server that has never listed its tools is reached this way.
-    dispatch(name: string): never {
+    dispatch(name: string): string {
       const problem = upstreams.find(({ provider }) => provider.name === name)?.problem()
-      throw new Error(problem ?? `The server ${name} has only just started. Run the program again.`)
+      return JSON.stringify({ error: problem ?? `The server ${name} has only just started. Run the program again.` })
     },
   })
   try {

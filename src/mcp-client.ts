@@ -2,10 +2,9 @@
 // SDK's checks, which would lose a whole list or an answer for one loose schema.
 import { plainJson } from './agent-json.ts'
 import type { ToolAnnotations } from './index.ts'
-import { httpStatus, isSdkMethod, reinitialize, type SdkClient, streamStatus } from './mcp-internals.ts'
-import { awaitReply } from './mcp-replies.ts'
+import { httpStatus, isSdkMethod, reinitialize, type SdkClient, sessionOf, streamStatus } from './mcp-internals.ts'
+import { awaitReply, onSessionEnd } from './mcp-replies.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
-import { MAX_DELAY } from './shared-limits.ts'
 
 /**
  * A connected `Client` of `@modelcontextprotocol/sdk` 1.x, or of `@modelcontextprotocol/client` 2.x.
@@ -41,7 +40,7 @@ export interface ListedTool {
   annotations?: ToolAnnotations | null
 }
 
-type HttpTransport = McpTransport & { sessionId?: string; resumeStream(lastEventId: string): Promise<void> }
+type HttpTransport = McpTransport & { resumeStream(lastEventId: string): Promise<void> }
 
 const MAX_PAGES = 10_000
 /** An HTTP transport reopens a broken stream after a second, so by then it has. */
@@ -58,8 +57,6 @@ const ANYTHING = {
 /** Whether the client speaks the 2026 revision or a later one. */
 const isModern = (client: object): client is SdkClient => (client as SdkClient).getProtocolEra?.() === 'modern'
 
-export const sessionOf = ({ transport }: McpClient): unknown => (transport as HttpTransport | undefined)?.sessionId
-
 /** A server that has forgotten a session should answer 404, and many answer 400. */
 const mayBeExpiry = (error: unknown): boolean => error instanceof Error && [400, 404].includes(httpStatus(error) ?? 0)
 
@@ -69,14 +66,16 @@ const renewals = new WeakMap<McpClient, Promise<void>>()
 /** A request that was refused because its session had expired did not run, so it is made again in a new session. */
 async function inSession<Value>(client: McpClient, request: () => Promise<Value>): Promise<Value> {
   await renewals.get(client)
-  const session = sessionOf(client)
+  const session = sessionOf(client.transport)
   const report = (error: Error): void => client.onerror?.(error)
 
   async function renew(): Promise<void> {
-    if (sessionOf(client) !== session || !isSdkMethod(client, 'ping')) return
+    if (sessionOf(client.transport) !== session || !isSdkMethod(client, 'ping')) return
     // The server may have refused just this request, and a new session would lose what the old one holds.
     const pong = await client.ping().catch((error) => error)
-    if (mayBeExpiry(pong)) await reinitialize(client, ANYTHING)
+    if (!mayBeExpiry(pong)) return
+    onSessionEnd(client.transport, session)
+    await reinitialize(client, ANYTHING)
   }
 
   return request().catch(async (error) => {
@@ -84,7 +83,7 @@ async function inSession<Value>(client: McpClient, request: () => Promise<Value>
     const renewal = Promise.resolve(renewals.get(client)).then(renew).catch(report)
     renewals.set(client, renewal)
     await renewal
-    if (sessionOf(client) === session) throw error
+    if (sessionOf(client.transport) === session) throw error
     return request()
   })
 }
@@ -101,8 +100,7 @@ export async function callTool(client: McpClient, { name, inputSchema }: ListedT
     return client.callTool(params, { ...options, toolDefinition: { name, inputSchema } })
   }
 
-  const request = (options: object) => inSession(client, async () => send({ ...options, timeout: MAX_DELAY }))
-  return awaitReply(client.transport, params.arguments, request)
+  return awaitReply(client.transport, params.arguments, send, (post) => inSession(client, post))
 }
 
 /** `ttlMs` is how long the list stays fresh: for ever, unless a page says otherwise. */

@@ -1,7 +1,7 @@
 // Every use of the MCP SDK's private members and error texts, each for something that it has no public way to do.
 // spec/mcp-internals.spec.ts checks them against the SDK.
 import { randomInt } from 'node:crypto'
-import { MAX_MESSAGE_BYTES, splitLines } from './mcp-limits.ts'
+import { MAX_MESSAGE_BYTES, splitLines, within } from './mcp-limits.ts'
 import type { Fields, McpTransport } from './mcp-transport.ts'
 
 type StreamOptions = { onresumptiontoken?: unknown }
@@ -29,6 +29,11 @@ export interface SdkClient {
   _capabilities: object
   _clientInfo: object
 }
+
+/** A server owes a notification only its HTTP status, and the SDK would wait for that for ever. */
+const NOTIFICATION_WAIT_MS = 2000
+
+export const sessionOf = (transport: object | undefined): unknown => (transport as Fields | undefined)?.sessionId
 
 const ownerOf = (object: object | null, key: string): object | null =>
   object && !Object.hasOwn(object, key) ? ownerOf(Object.getPrototypeOf(object), key) : object
@@ -69,7 +74,7 @@ export function limitLines(transport: object, onLine: (line: Buffer) => void, on
 }
 
 /**
- * Passes each event stream of a Streamable HTTP transport through `onStream`, and shows each try to resume one to
+ * Passes each event stream of a Streamable HTTP transport through `onStream`, and leaves each try to resume one to
  * `onResume`, for the requests whose `onresumptiontoken` is in `calls`. Returns how many tries the transport makes,
  * or `undefined` for another kind of transport.
  */
@@ -77,7 +82,7 @@ export function tapResponses<Call>(
   transport: Internals,
   calls: Map<unknown, Call>,
   onStream: (call: Call, stream: ReadableStream) => ReadableStream,
-  onResume: (call: Call, attempt: Promise<void>) => void,
+  onResume: (call: Call, attempt: () => Promise<void>) => unknown,
 ): number | undefined {
   const { _handleSseStream: read, _startOrAuthSse: resume } = transport
   if (!read || !resume) return undefined
@@ -85,10 +90,9 @@ export function tapResponses<Call>(
     const call = calls.get(options.onresumptiontoken)
     read.call(transport, call && stream ? onStream(call, stream) : stream, options, isReconnectable)
   }
-  transport._startOrAuthSse = (options, ...rest) => {
-    const [call, attempt] = [calls.get(options.onresumptiontoken), resume.call(transport, options, ...rest)]
-    if (call) onResume(call, attempt)
-    return attempt
+  transport._startOrAuthSse = async (options, ...rest) => {
+    const [call, attempt] = [calls.get(options.onresumptiontoken), () => resume.call(transport, options, ...rest)]
+    await (call ? onResume(call, attempt) : attempt())
   }
   return transport._reconnectionOptions?.maxRetries
 }
@@ -120,7 +124,7 @@ export async function reinitialize(client: SdkClient, schema: object): Promise<v
   })
   transport._protocolVersion = answer.protocolVersion
   Object.assign(client, { _serverCapabilities: answer.capabilities, _instructions: answer.instructions })
-  await client.notification({ method: 'notifications/initialized' })
+  await within(NOTIFICATION_WAIT_MS, client.notification({ method: 'notifications/initialized' }))
 }
 
 /**

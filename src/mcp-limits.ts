@@ -1,4 +1,5 @@
 // Reads what the other end sends without letting a line, an event or a body grow past a limit.
+import { setTimeout as sleep } from 'node:timers/promises'
 
 /** Well above the default `payloadLimit`, since an answer often comes twice: as structured content, and as text. */
 export const MAX_MESSAGE_BYTES = 64 * 2 ** 20
@@ -70,3 +71,7 @@ export const boundedFetch: typeof fetch = async (url, init) => {
   })
   return response.body ? new Response(response.body.pipeThrough(limit), response) : response
 }
+
+/** Waits for `work`, but no longer than `ms`. */
+export const within = (ms: number, work: unknown): Promise<unknown> =>
+  Promise.race([work, sleep(ms, undefined, { ref: false })])

@@ -3,7 +3,8 @@ import { isDeepStrictEqual } from 'node:util'
 import { distinctKeys, providerName } from './agent-catalog.ts'
 import { parseJson } from './agent-json.ts'
 import type { Provider, ToolDefinition } from './index.ts'
-import { callTool, type ListedTool, listTools, type McpClient, sessionOf, watchList } from './mcp-client.ts'
+import { callTool, type ListedTool, listTools, type McpClient, watchList } from './mcp-client.ts'
+import { sessionOf } from './mcp-internals.ts'
 import { outcomeUnknown } from './mcp-replies.ts'
 import type { Fields } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
@@ -94,7 +95,7 @@ export async function followTools(client: McpClient, onTools: (tools: ServerTool
   let announced = refreshed
   let queued = false
   let expiresAt = Infinity
-  let listedIn = sessionOf(client)
+  let listedIn = sessionOf(client.transport)
   let known = ''
 
   function define(tool: ListedTool): ToolDefinition {
@@ -122,7 +123,7 @@ export async function followTools(client: McpClient, onTools: (tools: ServerTool
   async function refresh(): Promise<void> {
     queued = false
     expiresAt = Infinity
-    listedIn = sessionOf(client)
+    listedIn = sessionOf(client.transport)
     const { tools: listed, ttlMs } = await listTools(client)
     // The SDK's servers say 0 unless told otherwise, even those that announce every change.
     expiresAt = Date.now() + (ttlMs > 0 ? ttlMs : announces ? Infinity : SHORTEST_TTL_MS)
@@ -142,7 +143,7 @@ export async function followTools(client: McpClient, onTools: (tools: ServerTool
   }
 
   async function refreshIfStale(): Promise<void> {
-    if (Date.now() >= expiresAt || listedIn !== sessionOf(client)) await queueRefresh()
+    if (Date.now() >= expiresAt || listedIn !== sessionOf(client.transport)) await queueRefresh()
   }
 
   if (offered && !offered.tools) onTools(new Map())

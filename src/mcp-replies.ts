@@ -1,11 +1,12 @@
 // Makes every call to an MCP server end, and knows whether a failed one may have run. The SDK would wait for ever for
 // a reply that it could not read, or whose stream has ended.
 import { toolContext } from './index.ts'
-import { httpStatus, limitLines, setDefaultFetch, tapEventSource, tapResponses } from './mcp-internals.ts'
+import { httpStatus, limitLines, sessionOf, setDefaultFetch, tapEventSource, tapResponses } from './mcp-internals.ts'
 import { boundedFetch, idAtEdge, MAX_MESSAGE_BYTES, OVERSIZED, splitLines } from './mcp-limits.ts'
 import type { McpTransport, Message } from './mcp-transport.ts'
 import { isRecord } from './options-rules.ts'
 import { orElse } from './shared-errors.ts'
+import { MAX_DELAY } from './shared-limits.ts'
 
 interface Call {
   /** `'unsent'` also after a refusal, and while the server waits for input. */
@@ -18,14 +19,21 @@ interface Call {
   streams: number
   /** How often the SDK will still try to resume its stream. */
   resumesLeft: number
+  /** The HTTP session in which it was sent. */
+  session?: unknown
 }
 
 /** On the error of a call that the transport could not deliver, or that HTTP refused. It is safe to send again. */
 export type Refusal = { wasRefused?: true }
 type Send = (options: object) => Promise<unknown>
+/** Posts one message, and again if HTTP refused it for its session. A caller's own `callTool` may post several. */
+type Retry = (post: () => Promise<void>) => Promise<void>
 type SendOptions = { onresumptiontoken?: (token: string) => void; requestSignal?: AbortSignal }
 
 const BROKEN = 'The connection broke during this call.'
+const SESSION_ENDED = "The server's session ended during this call."
+/** A server that has only forgotten a session may still answer its calls. One that has closed it never will. */
+const SESSION_GRACE_MS = 10_000
 const MALFORMED = "The server's reply is not valid JSON-RPC."
 /** Failures to resolve a name, to connect, or to agree on TLS. */
 const NEVER_CONNECTED =
@@ -63,8 +71,8 @@ function lose(call: Call | undefined, reason: string): void {
   if (call?.phase === 'sent') call.controller.abort(outcomeUnknown(reason))
 }
 
-/** Returns a map for the calls under way, by each of their keys. The client's other requests are left alone. */
-function watchTransport(transport: McpTransport): Map<unknown, Call> {
+/** Returns a map for the calls under way, by each of their keys. Requests other than calls are left alone. */
+function watchTransport(transport: McpTransport, retry: Retry): Map<unknown, Call> {
   const calls = new Map<unknown, Call>()
   const byId = (id: unknown): Call | undefined => calls.get(String(id))
 
@@ -95,12 +103,15 @@ function watchTransport(transport: McpTransport): Map<unknown, Call> {
     return readable
   }
 
-  function watchResume(call: Call, attempt: Promise<void>): void {
+  async function watchResume(call: Call, resume: () => Promise<void>): Promise<void> {
+    // An event's id means nothing in another session.
+    if (call.session !== sessionOf(transport)) return lose(call, SESSION_ENDED)
     const { streams } = call
-    attempt.then(
-      () => call.streams > streams || lose(call, BROKEN),
-      () => --call.resumesLeft > 0 || lose(call, BROKEN),
-    )
+    await resume().catch((error) => {
+      if (--call.resumesLeft <= 0) lose(call, BROKEN)
+      throw error
+    })
+    if (call.streams === streams) lose(call, BROKEN)
   }
 
   const maxResumes = tapResponses(transport, calls, watchEvents, watchResume)
@@ -117,10 +128,16 @@ function watchTransport(transport: McpTransport): Map<unknown, Call> {
     deliver?.(message as never, extra)
     lose(call, MALFORMED)
   }
-  transport.send = async (message: Message, options?: SendOptions) => {
+  transport.send = (message: Message, options?: SendOptions) => {
+    if (message.method !== 'tools/call') return send(message, options)
     const call = calls.get(options?.onresumptiontoken) ?? calls.get(message.params?.arguments)
-    if (!call || message.method !== 'tools/call') return send(message, options)
-    Object.assign(call, { phase: 'sent', streams: 0, resumesLeft: 0 })
+    return retry(() => (call ? post(call, message, options) : send(message, options)))
+  }
+
+  async function post(call: Call, message: Message, options?: SendOptions): Promise<void> {
+    // Its run may have ended while the session was being renewed.
+    call.controller.signal.throwIfAborted()
+    Object.assign(call, { phase: 'sent', streams: 0, resumesLeft: 0, session: sessionOf(transport) })
     const onresumptiontoken = (): void => {
       call.resumesLeft = maxResumes ?? 0
     }
@@ -139,6 +156,14 @@ function watchTransport(transport: McpTransport): Map<unknown, Call> {
 
 const watched = new WeakMap<McpTransport, Map<unknown, Call>>()
 
+/** An event stream ends with its session, but a request that waits for a JSON reply may be left open. */
+export function onSessionEnd(transport: McpTransport, session: unknown): void {
+  setTimeout(() => {
+    for (const call of watched.get(transport)?.values() ?? [])
+      if (call.session === session && call.streams === 0) lose(call, SESSION_ENDED)
+  }, SESSION_GRACE_MS).unref()
+}
+
 export function withCauses(error: Error): string {
   let { message } = error
   for (let { cause } = error; cause instanceof Error; { cause } = cause)
@@ -153,10 +178,10 @@ const reasonOf = (error: Error): string =>
  * Makes a call with these arguments through `send`, which passes its options to the SDK. Throws a
  * `ToolOutcomeUnknownError` if the call was sent and no usable reply came.
  */
-export async function awaitReply(transport: McpTransport | undefined, input: unknown, send: Send): Promise<unknown> {
+export async function awaitReply(transport: McpTransport | undefined, input: unknown, send: Send, retry: Retry) {
   const { signal } = toolContext()
   signal.throwIfAborted()
-  if (transport && !watched.has(transport)) watched.set(transport, watchTransport(transport))
+  if (transport && !watched.has(transport)) watched.set(transport, watchTransport(transport, retry))
   const calls = transport && watched.get(transport)
   // The 1.x client never lets go of a signal, and would cancel every finished call when the run ends.
   const controller = new AbortController()
@@ -168,7 +193,7 @@ export async function awaitReply(transport: McpTransport | undefined, input: unk
   const call: Call = { phase: 'unsent', keys, controller, streams: 0, resumesLeft: 0 }
   for (const key of keys) calls?.set(key, call)
   try {
-    return await send({ signal: controller.signal, onresumptiontoken })
+    return await send({ signal: controller.signal, onresumptiontoken, timeout: MAX_DELAY })
   } catch (error) {
     if (signal.aborted || call.phase === 'unsent') throw error
     throw controller.signal.reason ?? outcomeUnknown(reasonOf(error as Error), error)

@@ -210,7 +210,7 @@ export function searchTools(providers: Providers, given: string, count: number, 
   const answer = fit(found, providers, Math.min(target, room), room)
   if (!answer) return page({ ...found, others: [] }, providers, named.only ? query : best.map(pathOf).join(), 1, room)
 
-  const unmet = needs[0] === query ? [] : needs.filter((_, at) => ranked[at]?.length === 0)
+  const unmet = needs.filter((need, at) => need !== query && ranked[at]?.length === 0)
   const rest = matches.slice(answer.count)
   const more = rest.length > OTHERS.named ? ' and more' : ''
   const notes = [
