@@ -2,13 +2,14 @@
 import { listCalls, type MadeCall, REFUSALS, recordInto, runNames, storedCalls, takeToken } from './agent-continue.ts'
 import { type CodeToolOptions, readCodeToolOptions, type Setup } from './agent-options.ts'
 import { type Wording, writeDescription } from './agent-prompt.ts'
-import { IMAGE_ROOM, render, someOf } from './agent-render.ts'
+import { IMAGE_ROOM, render } from './agent-render.ts'
 import { checkFields, isRecord, rule } from './options-rules.ts'
 import { isSearchCall, searchProvider } from './search-tools.ts'
 import { asFault, failedResult, invalid } from './shared-errors.ts'
 import { toolAlias } from './shared-names.ts'
 import { WATCH_CALLS } from './shared-private.ts'
 import { normalizeSpecifier } from './shared-specifier.ts'
+import { listNames } from './store-calls.ts'
 import { SESSION_RULES } from './store-options.ts'
 import type { ExecuteRequest, ExecuteResult, ResumeRequest, RunOptions } from './types.ts'
 
@@ -85,7 +86,7 @@ export const isUnsettled = ({ failure }: ExecuteResult): boolean =>
 export function withoutSuspension(outcome: ExecuteResult): ExecuteResult {
   if (!outcome.suspended) return outcome
   const { suspended, ...failed } = outcome
-  const names = someOf([...new Set(suspended.pending.map(({ provider, tool }) => `${provider}.${toolAlias(tool)}`))])
+  const names = listNames([...new Set(suspended.pending.map(({ provider, tool }) => `${provider}.${toolAlias(tool)}`))])
   const error = `The program stopped before calls that need approval (${names}), which cannot be given here. Its other calls were made, so do not run the program again.`
   return { ...failed, error }
 }

@@ -11,7 +11,6 @@ const MAX_IMAGES = 20
 export const IMAGE_ROOM = 8 * 1024 * 1024
 const ELEMENTS_SHOWN = 10_000
 const SOURCE_SHOWN = 200
-const NAMES_SHOWN = 5
 
 /** By their first bytes and not their names, since a model's API refuses a whole request for one bad image. */
 const IMAGE_TYPES = {
@@ -59,10 +58,6 @@ function asImage(value: unknown): Image | undefined {
   if (typeof data !== 'string' || !data || /[^a-z\d+/=\s]/i.test(data)) return undefined
   return { type, mimeType, data: Buffer.from(data, 'base64').toString('base64') }
 }
-
-/** The first few names. */
-export const someOf = (names: string[]): string =>
-  names.slice(0, NAMES_SHOWN).join(', ') + (names.length > NAMES_SHOWN ? ' and more' : '')
 
 export function clip(text: string, length: number): string {
   // A cut that saves less than its own note is not worth making.

@@ -10,13 +10,14 @@ import {
 } from '@modelcontextprotocol/server'
 import { serveStdio } from '@modelcontextprotocol/server/stdio'
 import { PROGRAM_SCHEMA, SEND_CODE, withoutSuspension } from './agent-code-tool.ts'
-import { IMAGE_ROOM, imageTypeOf, someOf } from './agent-render.ts'
+import { IMAGE_ROOM, imageTypeOf } from './agent-render.ts'
 import type { CodeToolResult, ExecuteRequest, ExecuteResult } from './index.ts'
 import { presetServer } from './mcp-internals.ts'
 import type { Mode } from './mcp-server.ts'
 import type { Channel, Fields } from './mcp-transport.ts'
 import { isSearch, searchTools } from './search-tools.ts'
 import { CANNOT_WAIT } from './shared-private.ts'
+import { listNames } from './store-calls.ts'
 
 export const STATELESS_REVISION = '2026-07-28'
 /** After this many, a run reports progress once in as many calls. */
@@ -101,7 +102,7 @@ function attachments({ images, outcome }: CodeToolResult): ContentBlock[] {
       bytesLeft -= size
     }
   }
-  const text = `These files were too large for one answer, and are not attached: ${someOf(omitted)}.`
+  const text = `These files were too large for one answer, and are not attached: ${listNames(omitted)}.`
   return omitted.length > 0 ? [...blocks, { type: 'text', text }] : blocks
 }
 

@@ -8,7 +8,7 @@ import { createConnections, type Hop } from './outbound-connections.ts'
 import type { HostPolicy } from './outbound-grant.ts'
 import { createMask, withoutQuery, withQuery } from './outbound-headers.ts'
 import type { RequestWire, ResponseWire } from './shared-bridge.ts'
-import { isFault } from './shared-errors.ts'
+import { isTooLarge } from './shared-errors.ts'
 
 const MAX_REDIRECTS = 20
 const REDIRECTS = new Set([301, 302, 303, 307, 308])
@@ -97,7 +97,7 @@ const headersOf = ({ rawHeaders }: IncomingMessage): [string, string][] =>
 
 /** OpenSSL's messages name its source files, and `reason` is the readable part. */
 function throwNetworkError(error: unknown): never {
-  if (isFault(error) && error.code === 'PAYLOAD_TOO_LARGE') throw error
+  if (isTooLarge(error)) throw error
   const { message, reason, library, code } = error as Record<string, string | undefined>
   const text = library ? reason : (/SSL routines:[^:]*:([^:]+)/.exec(message ?? '')?.[1] ?? message)
   const cause = { message: text === 'aborted' ? 'the connection closed mid-response' : text || code, code }

@@ -101,6 +101,8 @@ export const tooManyCalls = (limit: number): Fault =>
 export const tooLarge = (what: string, limit: number): Fault =>
   fault('PAYLOAD_TOO_LARGE', `${what} is larger than the payloadLimit of ${limit} bytes. Send less at a time.`)
 
+export const isTooLarge = (error: unknown): error is Fault => isFault(error) && error.code === 'PAYLOAD_TOO_LARGE'
+
 export const closed = (): Fault => fault('CLOSED', 'The sandbox is closed. Create a new one to run more programs.')
 
 export const unavailable = (message: string): Fault => fault('ENGINE_UNAVAILABLE', message)

@@ -31,13 +31,14 @@ export interface StoredCall {
 export type InspectedRun = NonNullable<Awaited<ReturnType<Sandbox['inspect']>>>
 export type InspectedCall = InspectedRun['calls'][number]
 
+const NAMES_SHOWN = 5
 /** The names and codes with which a fetch fails before it has sent anything. */
 const NEVER_SENT = ['ToolDeniedError', 'ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'ENETUNREACH', 'EHOSTUNREACH']
 
 export const labelOf = ({ provider, tool }: { provider: string; tool: string }): string =>
   provider ? `${provider}.${tool}` : 'fetch'
 
-export const listNames = (names: (string | number)[], most: number): string =>
+export const listNames = (names: (string | number)[], most = NAMES_SHOWN): string =>
   names.slice(0, most).join(', ') + (names.length > most ? ' and more' : '')
 
 /** As `approve` gets them, but before validation. Those of a fetch are its method and its URL. */

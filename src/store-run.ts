@@ -22,7 +22,6 @@ import type { BoundStore } from './store-writer.ts'
 import type { ExecuteResult, ToolCall } from './types.ts'
 
 const MADE_SHOWN = 20
-const WAITING_SHOWN = 5
 
 type Refuse = (reason: string) => void
 
@@ -190,7 +189,7 @@ export function createRun(facilities: Facilities, context: RunContext, { executi
       return
     saver.prepareToSuspend()
     if (refuseWithoutJournal([...waiting.values()])) return
-    const names = listNames([...new Set(pending().map(labelOf))], WAITING_SHOWN)
+    const names = listNames([...new Set(pending().map(labelOf))])
     const calls = waiting.size === 1 ? '1 call waits' : `${waiting.size} calls wait`
     const message = `The run is suspended: ${calls} for approval (${names}). Do not run the program again.`
     turn.fail(fault('SUSPENDED', message))
