@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict'
 import { describe, it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import ivm from 'isolated-vm'
+import { loadAddon } from '../src/engine-addon.ts'
 import { compileAhead, compileCached } from '../src/engine-compile.ts'
 import { useSandbox } from './support.ts'
+
+const { ivm } = await loadAddon()
 
 describe('The code cache', () => {
   /** The script's value, and whether a blob was offered for it. `swap` stands in for that blob. */

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { getEventListeners } from 'node:events'
 import { describe, it } from 'node:test'
 import { createSandbox } from '../src/index.ts'
-import { gate, inBothModes, runScript, withTools } from './support.ts'
+import { COLLECT_AT_EXIT, gate, inBothModes, runScript, withTools } from './support.ts'
 
 inBothModes('A run', ({ isolation, sandbox, run, result, failure }) => {
   it('succeeds as exactly { result, logs }', async () => {
@@ -186,7 +186,7 @@ describe('A process with an inline sandbox', () => {
       const look = async () => console.log((await sandbox.execute({ code: 'typeof gc' })).result)
       await look()
       process.once('beforeExit', () => look().then(look).then(sandbox.close))
-      process.on('exit', () => (globalThis.kept = Array.from({ length: 80 }, () => new ArrayBuffer(1e6))))`)
+      ${COLLECT_AT_EXIT}`)
     assert.equal(stdout, 'undefined\n'.repeat(3))
   })
 })

@@ -88,3 +88,7 @@ export function fakeNode(name, body) {
   writeFileSync(path, `#!/bin/sh\n${body}\n`, { mode: 0o755 })
   return path
 }
+
+/** A line for `runScript` that makes V8 collect garbage after Node has unloaded its addons. */
+export const COLLECT_AT_EXIT =
+  "process.on('exit', () => (globalThis.kept = Array.from({ length: 80 }, () => new ArrayBuffer(1e6))))"

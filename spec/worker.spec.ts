@@ -9,7 +9,7 @@ import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
 import { workerArguments, workerEnvironment } from '../src/link-process-args.ts'
 import { createFrameReader, toFrame } from '../src/shared-frames.ts'
-import { fakeNode, gate, isAlive, runScript, scratchFolder, until, withTools } from './support.ts'
+import { COLLECT_AT_EXIT, fakeNode, gate, isAlive, runScript, scratchFolder, until, withTools } from './support.ts'
 
 const root = join(import.meta.dirname, '..')
 const scratch = scratchFolder()
@@ -143,8 +143,8 @@ describe('A worker', () => {
     cpSync(join(root, 'node_modules/acorn'), join(copy, 'node_modules/acorn'), { recursive: true })
     writeFileSync(join(copy, 'package.json'), '{ "type": "module" }')
     const errors = async () => {
-      const body =
-        "for (const isolation of ['process', 'inline']) console.log((await createSandbox({ isolation }).execute({ code: '1' })).error)"
+      const body = `${COLLECT_AT_EXIT}
+        for (const isolation of ['process', 'inline']) console.log((await createSandbox({ isolation }).execute({ code: '1' })).error)`
       return (await runScript(body, { entry: pathToFileURL(join(copy, 'dist/index.js')) })).stdout.trim().split('\n')
     }
     for (const error of await errors())

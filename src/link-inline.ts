@@ -7,23 +7,6 @@ import { type FromEngine, PROTOCOL_VERSION } from './shared-protocol.ts'
 /** The addon finishes an isolate on another thread, and a process that exits meanwhile can crash. */
 const SETTLE_MS = 20
 
-/** The flag is taken back at once, since every new context would get the function, a guest's included. */
-function exposeCollector(): () => void {
-  const { setFlagsFromString } = process.getBuiltinModule('node:v8')
-  setFlagsFromString('--expose-gc')
-  const collect = process.getBuiltinModule('node:vm').runInNewContext('gc')
-  setFlagsFromString('--no-expose-gc')
-  return collect
-}
-
-/** Node unloads the addon as a process ends. Collecting one of the addon's handles after that aborts the process. */
-function collectHandles(): void {
-  const collect = globalThis.gc ?? exposeCollector()
-  // Twice, since a collected handle may have been all that held another.
-  collect()
-  collect()
-}
-
 export function startInline(memoryLimit: number, events: LinkEvents): Link {
   const outbox: FromEngine[] = []
   let receive: Link['send'] = () => {}
@@ -43,7 +26,6 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
     .then(({ createEngine }) => createEngine(port, memoryLimit))
     .then(
       (engine) => {
-        process.off('beforeExit', collectHandles).on('beforeExit', collectHandles)
         receive = engine.receive
         send({ type: 'ready', protocol: PROTOCOL_VERSION })
         return engine
