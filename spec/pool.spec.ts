@@ -232,6 +232,21 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.deepEqual([[...homes].filter(Boolean).length, innocent.calls()], [1, 1])
   })
 
+  it('does not blame a memory kill on a run whose neighbour has only just ended', async () => {
+    // With these words on stderr, any death of the worker reads as one for memory.
+    const nodePath = fakeNode('short-of-memory', `echo 'out of memory' >&2; exec ${process.execPath} "$@"`)
+    await using sandbox = createSandbox({ workers: 1, nodePath })
+    const [logged, stop] = [gate(), new AbortController()]
+    const innocent = sandbox.execute({ code: 'console.log(); for (;;) {}', onLog: logged.tool, signal: stop.signal })
+    await logged.entered
+    await sandbox.execute({ code: '0' })
+    const pid = firstPid(sandbox)
+    process.kill(pid, 'SIGKILL')
+    await until(() => sandbox.stats().workers.every((worker) => worker.pid !== pid))
+    stop.abort()
+    assert.equal((await innocent).failure.code, 'ABORTED')
+  })
+
   it('replaces a worker whose memory is high without failing its runs', async () => {
     await using sandbox = createSandbox({ workers: 1, memoryLimit: 512 })
     const holder = park(sandbox, { code: 'const held = new Uint8Array(3e8).fill(1); await tools.wait(); held.length' })

@@ -8,6 +8,8 @@ import type { FromExecution } from './shared-protocol.ts'
 
 /** With more runs than this on each worker, another is worth its start even if it has no core of its own. */
 const CROWDED_RUNS = 16
+/** For this many heartbeats after a job has ended, the memory that it used may still be what kills its worker. */
+const LINGERING_BEATS = 2
 
 /**
  * A `'new'` job waits its turn in the queue. The rest have lost a worker and go first: a `'survivor'` to any worker,
@@ -16,7 +18,7 @@ const CROWDED_RUNS = 16
 export type Standing = 'new' | 'survivor' | 'suspect' | 'culprit'
 
 export interface Death extends Loss {
-  /** Nothing else was on the worker. */
+  /** Nothing else was on the worker, or had only just left it. */
   alone: boolean
   /** Every program there was parked, so there is no obvious cause. */
   allParked: boolean
@@ -166,6 +168,7 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
     // The place is freed first, so that whatever the answer sets off can have it.
     else if (message.type === 'declined' || (message.type === 'done' && !message.retained)) {
       worker.jobs.delete(message.id)
+      worker.beatsSinceShared = worker.jobs.size > 0 ? 0 : Infinity
       idle.delete(job)
       workers.review(worker)
       pump()
@@ -174,13 +177,13 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
     else job.onLoss({ reason: 'it was stuck', cause: 'dismissed', alone: false, allParked: false, declined: true })
   }
 
-  function onLoss({ jobs, stuckTimer }: Worker, { reason, cause }: Loss): void {
+  function onLoss({ jobs, stuckTimer, beatsSinceShared }: Worker, { reason, cause }: Loss): void {
     // The job that has computed longest is the likeliest culprit. It is retried last, so that it holds up no other.
     const lost = [...jobs.values()].sort((a, b) => (b.awakeSince ?? 0) - (a.awakeSince ?? 0))
     const allParked = lost.every(({ awakeSince }) => awakeSince === undefined)
     for (const job of lost) idle.delete(job)
-    for (const job of lost)
-      job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone: lost.length === 1, allParked })
+    const alone = lost.length === 1 && beatsSinceShared > LINGERING_BEATS
+    for (const job of lost) job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone, allParked })
   }
 
   /** A run that is under way has more to lose than a new one, so it is refused only when no later attempt can succeed. */

@@ -41,6 +41,8 @@ export interface Worker {
   dueToRetire: boolean
   silentBeats: number
   idleBeats: number
+  /** Since a job last left others behind on it. */
+  beatsSinceShared: number
   stuckTimer?: NodeJS.Timeout | undefined
 }
 
@@ -203,6 +205,7 @@ export function createWorkers(options: WorkersOptions) {
       dueToRetire: false,
       silentBeats: 0,
       idleBeats: 0,
+      beatsSinceShared: Infinity,
     }
     workers.push(worker)
   }
@@ -219,6 +222,7 @@ export function createWorkers(options: WorkersOptions) {
     for (const worker of workers.toReversed()) {
       const starting = worker.state === 'starting'
       worker.idleBeats = isFree(worker) ? worker.idleBeats + 1 : 0
+      worker.beatsSinceShared++
       worker.silentBeats += worker.silentBeats > 0 ? worker.link.weighSilence() : 1
       if (worker.silentBeats > (starting ? STARTING_BEATS : SILENT_BEATS)) kill(worker, 'it stopped answering', 'crash')
       else if (worker.idleBeats > IDLE_BEATS && workers.filter(isFree).length > 1) dismiss(worker)
