@@ -4,7 +4,7 @@ import { toolDefinition } from '@tanstack/ai'
 import { createCodeModeTool } from '@tanstack/ai-code-mode'
 import { z } from 'zod'
 import { createIsolateDriver } from '../src/tanstack.ts'
-import { useSandbox } from './support.ts'
+import { fakeNode, runScript, useSandbox } from './support.ts'
 import { cannotResume, sandboxFor } from './suspending.ts'
 
 const define = (name, shape, execute) =>
@@ -61,6 +61,17 @@ describe("TanStack's code mode on our driver", () => {
   it('returns a value that survives JSON', async () => {
     const { result } = await run('return { big: 1n, seen: new Set(["a"]), at: new Date(0), gone: undefined }')
     assert.deepEqual(result, { big: '1n', seen: { 'Set(1)': ['a'] }, at: '1970-01-01T00:00:00.000Z' })
+  })
+
+  it('fails, and does not reject, when a value is too deep for JSON', async () => {
+    const body = `const { createIsolateDriver } = await import('${new URL('../dist/tanstack.js', import.meta.url)}')
+      const context = await createIsolateDriver(createSandbox()).createContext({ bindings: {} })
+      const code = 'let m; for (let i = 0; i < 990; i++) m = new Map([[1, m]]); console.log("made"); return m'
+      console.log(JSON.stringify(await context.execute(code)))`
+    const node = fakeNode('small-stack', `exec ${process.execPath} --stack-size=600 "$@"`)
+    const { success, error, logs } = JSON.parse((await runScript(body, { node })).stdout)
+    assert.deepEqual([success, error.code, logs], [false, 'THROWN', ['made']])
+    assert.match(error.message, /nested too deeply/)
   })
 
   it("passes a binding's input and answer as JSON", async () => {

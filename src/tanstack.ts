@@ -3,10 +3,11 @@
  *
  * @module isolet/tanstack
  */
-import type { IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
+import type { ExecutionResult, IsolateConfig, IsolateContext, IsolateDriver } from '@tanstack/ai-code-mode'
 import { withoutSuspension } from './agent-code-tool.ts'
 import { asJson } from './agent-render.ts'
 import type { Sandbox, ToolDefinition } from './index.ts'
+import { orElse } from './shared-errors.ts'
 
 /** The provider's name, as `approve` and the observers see it. */
 const PROVIDER = '__bindings'
@@ -17,6 +18,7 @@ for (const name of Object.getOwnPropertyNames(${PROVIDER})) globalThis[name] = $
 /** TanStack reads a line's level from these. */
 const PREFIXES = { log: '', warn: 'WARN: ', error: 'ERROR: ' }
 const DISPOSED = { name: 'DisposedError', message: 'Context has been disposed' }
+const TOO_DEEP = { code: 'THROWN', name: 'TypeError', message: 'The answer is nested too deeply for JSON. Flatten it.' }
 
 /** TanStack's own drivers pass JSON both ways, so its tools' schemas expect a date as a string. */
 const throughJson = (value: unknown): unknown => JSON.parse(JSON.stringify({ value })).value
@@ -36,7 +38,8 @@ function createContext(sandbox: Sandbox, { bindings, timeout, memoryLimit }: Iso
       const request = { code, providers, timeout, memoryLimit, signal: disposal.signal }
       const outcome = await sandbox.execute(request).then(withoutSuspension)
       const logs = outcome.logs.map(({ level, text }) => PREFIXES[level] + text)
-      if (!outcome.failure) return { success: true, value: asJson(outcome.result) as Value, logs }
+      const succeed = () => ({ success: true, value: asJson(outcome.result) as Value, logs })
+      if (!outcome.failure) return orElse<ExecutionResult<Value>>(succeed, { success: false, error: TOO_DEEP, logs })
       const { line: _line, column: _column, ...failure } = outcome.failure
       const disposed = failure.code === 'ABORTED' && disposal.signal.aborted
       return { success: false, error: { ...failure, message: outcome.error, ...(disposed && DISPOSED) }, logs }
