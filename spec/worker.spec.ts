@@ -1,12 +1,13 @@
 import assert from 'node:assert/strict'
 import { spawn, spawnSync } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { describe, it } from 'node:test'
 import { pathToFileURL } from 'node:url'
 import * as fc from 'fast-check'
 import { createSandbox } from '../src/index.ts'
+import { spawnWorker } from '../src/link-process.ts'
 import { workerArguments, workerEnvironment } from '../src/link-process-args.ts'
 import { createFrameReader, toFrame } from '../src/shared-frames.ts'
 import { COLLECT_AT_EXIT, fakeNode, gate, isAlive, runScript, scratchFolder, until, withTools } from './support.ts'
@@ -238,6 +239,28 @@ describe('A worker that has been taken over', () => {
       assert.ok(outcomes.every(({ result }) => result === 'done'))
     }
     await until(() => !isAlive(pid))
+  })
+})
+
+describe("A worker's pipe", () => {
+  it('is read to its end before the exit is reported, and is then closed', async () => {
+    const frames = join(scratchFolder(), 'frames')
+    writeFileSync(frames, Buffer.concat(toFrame({ type: 'pong' })))
+    // The process has exited by the time its pipe is written to.
+    const nodePath = fakeNode('late', `(sleep 0.2; cat ${frames}) 2>/dev/null &`)
+    async function listen() {
+      const heard = []
+      const { promise, resolve } = Promise.withResolvers()
+      spawnWorker(nodePath, 128, { onMessage: ({ type }) => heard.push(type), onExit: resolve, sizeLimit: () => 100 })
+      // A worker's pipes keep no process alive.
+      const alive = setInterval(() => {}, 1000)
+      await promise.finally(() => clearInterval(alive))
+      return [...heard]
+    }
+    assert.deepEqual(await listen(), ['pong'])
+    const open = readdirSync('/dev/fd').length
+    await Promise.all(Array.from({ length: 10 }, listen))
+    await until(() => readdirSync('/dev/fd').length <= open)
   })
 })
 
