@@ -11,9 +11,7 @@ export function startInline(memoryLimit: number, events: LinkEvents): Link {
   const outbox: FromEngine[] = []
   let receive: Link['send'] = () => {}
 
-  function flush(): void {
-    for (const message of outbox.splice(0)) events.onMessage(message)
-  }
+  const flush = (): void => outbox.splice(0).forEach((message) => void events.onMessage(message))
 
   // The addon calls in from outside Node's callback scope, where a tool's `process.nextTick` would not run.
   function send(message: FromEngine): void {

@@ -3,6 +3,7 @@ import { contentsOf, plainJson, writeJson } from './agent-json.ts'
 import { imageTypeOf } from './agent-render.ts'
 import { type Fields, fieldsOf, isTrue, type Shape, textOf } from './openapi-document.ts'
 import { BINARY_TYPE, type Media, type Place, STYLES } from './openapi-operations.ts'
+import { isBytes } from './options-modules.ts'
 
 type Path = (string | number)[]
 /** A multipart form names its own type, with its boundary. */
@@ -12,8 +13,6 @@ type Body = { data: string | Blob | FormData; type?: string }
 const DELIMITERS: Record<string, string> = { spaceDelimited: '%20', pipeDelimited: '%7C' }
 /** What `allowReserved` lets through: not `&`, `=`, `+` or `#`, which would end the value or change it. */
 const RESERVED = /%(3A|2F|3F|40|24|2C|3B|5B|5D)/g
-
-const isBytes = (value: unknown): value is ArrayBuffer => value instanceof ArrayBuffer || ArrayBuffer.isView(value)
 
 const bufferOf = (bytes: ArrayBuffer | ArrayBufferView): Buffer =>
   ArrayBuffer.isView(bytes) ? Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength) : Buffer.from(bytes)
@@ -123,7 +122,7 @@ export function writeStyled(place: Place, name: string, given: unknown, fields: 
 }
 
 /** A file's type, by how it begins. */
-const sniff = (bytes: ArrayBuffer): string | undefined =>
+const sniff = (bytes: ArrayBuffer | ArrayBufferView): string | undefined =>
   bufferOf(bytes).toString('latin1', 0, 4) === '%PDF' ? 'application/pdf' : imageTypeOf(bufferOf(bytes))
 
 const isRaw = (value: unknown): value is ArrayBuffer | string => typeof value === 'string' || isBytes(value)

@@ -13,7 +13,7 @@ import type { ModuleEntry, RunOptions } from './types-core.ts'
 /** In order of precedence, for an entry that has several. */
 const KINDS: ModuleKind[] = ['js', 'cjs', 'json', 'text', 'data']
 
-const isBytes = (value: unknown): value is ArrayBuffer | ArrayBufferView =>
+export const isBytes = (value: unknown): value is ArrayBuffer | ArrayBufferView =>
   ArrayBuffer.isView(value) || Object.prototype.toString.call(value) === '[object ArrayBuffer]'
 
 function jsonText(value: unknown, options: { what: string; limit: number; strict?: true }): string {

@@ -51,13 +51,14 @@ export function createDeadline(bounds: Bounds, onExpiry: (fault: Fault) => void)
     else arm(Math.min(wallEnd, countedEnd(countingSince)))
   }
 
-  arm(Math.min(wallEnd, countedEnd(performance.now())))
+  // Put off, so that a program with a free worker is on its way before any timer is set.
+  queueMicrotask(() => cleared || timer || arm(wallEnd))
 
   function countFrom(from: number): void {
     counted = from
     countingSince = started && !paused ? performance.now() : undefined
     if (!cleared && countingSince !== undefined && countedEnd(countingSince) < armedFor - 1)
-      arm(countedEnd(countingSince))
+      arm(Math.min(wallEnd, countedEnd(countingSince)))
   }
 
   return {
