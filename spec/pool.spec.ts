@@ -232,19 +232,22 @@ describe('The pool', { concurrency: 3 }, () => {
     assert.deepEqual([[...homes].filter(Boolean).length, innocent.calls()], [1, 1])
   })
 
-  it('does not blame a memory kill on a run whose neighbour has only just ended', async () => {
+  it('retries a run, where it can, whose neighbour ended just before a memory kill', async () => {
     // With these words on stderr, any death of the worker reads as one for memory.
     const nodePath = fakeNode('short-of-memory', `echo 'out of memory' >&2; exec ${process.execPath} "$@"`)
-    await using sandbox = createSandbox({ workers: 1, nodePath })
-    const [logged, stop] = [gate(), new AbortController()]
-    const innocent = sandbox.execute({ code: 'console.log(); for (;;) {}', onLog: logged.tool, signal: stop.signal })
-    await logged.entered
-    await sandbox.execute({ code: '0' })
-    const pid = firstPid(sandbox)
-    process.kill(pid, 'SIGKILL')
-    await until(() => sandbox.stats().workers.every((worker) => worker.pid !== pid))
-    stop.abort()
-    assert.equal((await innocent).failure.code, 'ABORTED')
+    async function ending(options) {
+      await using sandbox = createSandbox({ workers: 1, nodePath, ...options })
+      const [logged, stop] = [gate(), new AbortController()]
+      const outcome = sandbox.execute({ code: 'console.log(); for (;;) {}', onLog: logged.tool, signal: stop.signal })
+      await logged.entered
+      await sandbox.execute({ code: '0' })
+      const pid = firstPid(sandbox)
+      process.kill(pid, 'SIGKILL')
+      await until(() => sandbox.stats().workers.every((worker) => worker.pid !== pid))
+      stop.abort()
+      return (await outcome).failure.code
+    }
+    assert.deepEqual([await ending({}), await ending({ journalLimit: 0 })], ['ABORTED', 'MEMORY_LIMIT'])
   })
 
   it('replaces a worker whose memory is high without failing its runs', async () => {

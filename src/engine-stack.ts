@@ -1,5 +1,4 @@
 // Places a fault in the text the caller sent, and keeps only the frames that the caller can act on.
-
 import type { Program } from './program-body.ts'
 import { normalizeText, offsetAt, originalOffset, type Position, positionAt } from './program-positions.ts'
 import { describeError, type Fault, fault, invalid } from './shared-errors.ts'

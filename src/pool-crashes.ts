@@ -46,13 +46,14 @@ function suspicionOf({ cause, allParked }: Death, awake: boolean): number {
 export function judgeCrash(death: Death, history: History, run: RunAtDeath): Standing | Fault {
   const { awake, seen, noJournal, spent, memoryLimit } = run
   const suspicion = suspicionOf(death, awake)
-  const doubtful = history.deaths++ === 0 && (seen ? !awake && !noJournal : spent < TOO_EARLY_TO_BLAME_MS)
+  const canRetry = !noJournal || !seen
+  const doubtful = (history.deaths++ === 0 && (seen ? !awake : spent < TOO_EARLY_TO_BLAME_MS)) || death.justShared
   history.suspicion += suspicion
   if (death.alone && death.cause !== 'stuck') history.suspicionAlone += suspicion * suspicion
 
   const died = `The worker died during the run (${death.reason}).`
-  if (death.cause === 'memory' && death.alone && !doubtful) return outOfMemory(memoryLimit)
-  if (noJournal && seen) return workerLost(`${died} The run could not be recovered, because ${noJournal}.`)
+  if (death.cause === 'memory' && death.alone && !(doubtful && canRetry)) return outOfMemory(memoryLimit)
+  if (!canRetry) return workerLost(`${died} The run could not be recovered, because ${noJournal}.`)
   if (history.suspicionAlone >= GIVE_UP)
     return workerLost(`${died} It has brought down every worker that it was given.`)
   if (history.suspicion >= CULPRIT) return 'culprit'

@@ -8,7 +8,7 @@ import type { FromExecution } from './shared-protocol.ts'
 
 /** With more runs than this on each worker, another is worth its start even if it has no core of its own. */
 const CROWDED_RUNS = 16
-/** For this many heartbeats after a job has ended, the memory that it used may still be what kills its worker. */
+/** For how many heartbeats the memory of an ended job may stay resident. */
 const LINGERING_BEATS = 2
 
 /**
@@ -18,8 +18,10 @@ const LINGERING_BEATS = 2
 export type Standing = 'new' | 'survivor' | 'suspect' | 'culprit'
 
 export interface Death extends Loss {
-  /** Nothing else was on the worker, or had only just left it. */
+  /** Nothing else was on the worker. */
   alone: boolean
+  /** Another job had ended so recently that its memory may have been the cause. */
+  justShared?: boolean
   /** Every program there was parked, so there is no obvious cause. */
   allParked: boolean
   /** The worker handed the job back without starting it. */
@@ -181,9 +183,9 @@ export function createPool({ connect, workers: size, eagerWorkers, runsPerWorker
     // The job that has computed longest is the likeliest culprit. It is retried last, so that it holds up no other.
     const lost = [...jobs.values()].sort((a, b) => (b.awakeSince ?? 0) - (a.awakeSince ?? 0))
     const allParked = lost.every(({ awakeSince }) => awakeSince === undefined)
+    const [alone, justShared] = [lost.length === 1, beatsSinceShared <= LINGERING_BEATS]
     for (const job of lost) idle.delete(job)
-    const alone = lost.length === 1 && beatsSinceShared > LINGERING_BEATS
-    for (const job of lost) job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone, allParked })
+    for (const job of lost) job.onLoss({ reason, cause: stuckTimer ? 'stuck' : cause, alone, justShared, allParked })
   }
 
   /** A run that is under way has more to lose than a new one, so it is refused only when no later attempt can succeed. */

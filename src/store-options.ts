@@ -1,5 +1,4 @@
 // The options that stores and sessions add to the core's, and the grant that a stored run is resumed with.
-
 import { modulesFor } from './options-modules.ts'
 import * as core from './options-read.ts'
 import { checkFields, isRecord, type Rules, rule } from './options-rules.ts'
