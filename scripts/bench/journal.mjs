@@ -31,8 +31,8 @@ async function timed(work) {
 }
 
 async function startAlternating(options) {
-  const { run, close } = await start(options)
-  return { run: (code, tools) => timed((arm) => run(code, tools, arm)), close }
+  const peer = await start(options)
+  return { ...peer, run: (code, tools) => timed((arm) => peer.run(code, tools, arm)) }
 }
 
 const plain = await start()
